@@ -1,0 +1,25 @@
+"""Run benchmark suites: python -m benchmarks [--data FOLDER] [--only WORD] SUITE..."""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+from benchmarks import data, linear
+from benchmarks.table import run_suite
+
+SUITES = {
+    "linear": linear.hinge,
+    "squared-hinge": linear.squared_hinge,
+    "hard-margin": linear.hard_margin,
+    "hard-margin-svc": partial(linear.hard_margin, peer="SVC(C=1e12)"),
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("suites", nargs="+", choices=SUITES)
+parser.add_argument("--data", type=Path, help="the folder of public data; without it, data are generated")
+parser.add_argument("--only", default="", help="run only the tasks whose name contains this")
+options = parser.parse_args()
+for suite in options.suites:
+    print(f"## {suite}{'' if options.data else ' (generated data)'}\n")
+    races = SUITES[suite](partial(data.task, folder=options.data))
+    run_suite(race for race in races if options.only in race.name)

@@ -1,0 +1,103 @@
+"""The named problems: public data from a folder, or generated stand-ins of the same shape without one."""
+
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import datasets
+
+# Rows, columns, non-zeros in a row (None if dense) and classes (0 for regression).
+SHAPES = {
+    "a9a": (32561, 123, 14, 2),
+    "w8a": (49749, 300, 12, 2),
+    "ijcnn1": (49990, 22, None, 2),
+    "covtype_50k": (50000, 54, None, 7),
+    "spam": (4601, 57, None, 2),
+    "skin": (245057, 3, None, 2),
+    "shuttle": (43500, 9, None, 7),
+    "letter": (16000, 16, None, 26),
+    "fashion_mnist": (60000, 784, None, 10),
+    "news20_tfidf": (11314, 130107, 158, 20),
+    "reuters": (7770, 8315, 44, 2),
+    "cadata": (20640, 8, None, 0),
+    "sonar": (208, 60, None, 2),
+    "mushrooms": (8124, 112, 21, 2),
+    "leukemia": (38, 7129, None, 2),
+}
+SEPARABLE = {"sonar", "mushrooms", "leukemia"}
+
+
+def read(folder: Path, name: str, part: str = "") -> tuple:
+    """A set in float64. `part` is "_test" for its standard test split."""
+    stored = np.load(folder / "npz" / f"{name}.npz")
+    if "X" + part in stored:
+        return stored["X" + part].astype(float), stored["y" + part]
+    arrays = stored["data" + part].astype(float), *(stored[key + part].astype("i4") for key in ("indices", "indptr"))
+    return sp.csr_matrix(arrays, shape=tuple(stored["shape" + part])), stored["y" + part]
+
+
+def generate(name: str) -> tuple:
+    rows, columns, stored, classes = SHAPES[name]
+    random = np.random.default_rng(0)
+    if stored is None:
+        X = random.normal(size=(rows, min(columns, 30))) @ random.normal(size=(min(columns, 30), columns))
+        X += random.normal(size=X.shape)
+        X *= 12 if name == "fashion_mnist" else 1
+    else:
+        places = np.repeat(np.arange(rows), stored), (columns * random.random(rows * stored) ** 3).astype(int)
+        X = sp.csr_matrix((np.full(rows * stored, stored**-0.5), places), shape=(rows, columns))
+    scores = X @ random.normal(size=(columns, max(classes, 1)))
+    scores = standardise(scores) + (name not in SEPARABLE) * 0.3 * random.normal(size=scores.shape)
+    return X, scores.argmax(axis=1) if classes else scores[:, 0]
+
+
+def standardise(X: np.ndarray) -> np.ndarray:
+    spread = X.std(axis=0)
+    return (X - X.mean(axis=0)) / np.where(spread == 0, 1, spread)
+
+
+def signs(is_positive: np.ndarray) -> np.ndarray:
+    return np.where(is_positive, 1.0, -1.0)
+
+
+def task(name: str, folder: Path | None) -> tuple:
+    """Dense sets are standardised unless the name ends in _raw, and _dense densifies a sparse one."""
+
+    def source(stored_name: str) -> tuple:
+        return generate(stored_name) if folder is None else read(folder, stored_name)
+
+    match name:
+        case "iris_setosa":
+            X, y = datasets.load_iris(return_X_y=True)
+            return X, signs(y == 0)
+        case "breast_cancer":
+            X, y = datasets.load_breast_cancer(return_X_y=True)
+            return X, signs(y == 1)
+        case "shirt" | "trouser_bag":
+            X, y = source("fashion_mnist")
+            negative, positive = (0, 6) if name == "shirt" else (8, 1)
+            kept = (y == negative) | (y == positive)
+            return X[kept] / 255, signs(y[kept] == positive)
+        case "tops":
+            X, y = source("fashion_mnist")
+            return X / 255, signs(np.isin(y, [0, 2, 4, 6]))
+        case "fashion20k":
+            X, y = source("fashion_mnist")
+            return X[:20000] / 255, y[:20000]
+        case "letter" | "letter_halves":
+            X, y = source("letter")
+            y = np.unique(y, return_inverse=True)[1]
+            return standardise(X), y if name == "letter" else signs(y < 13)
+        case "news" | "news20":
+            X, y = source("news20_tfidf")
+            return X, y if name == "news20" else signs(y < 10)
+        case "cadata":
+            X, y = source("cadata")
+            return standardise(X), standardise(y)
+    base = name.removesuffix("_raw").removesuffix("_dense")
+    X, y = source("covtype_50k" if base == "covtype" else base)
+    labels, counts = np.unique(y, return_counts=True)
+    y = signs(y == (labels[counts.argmax()] if len(labels) > 2 else labels[-1]))
+    if sp.issparse(X):
+        return X.toarray() if name.endswith("_dense") else X, y
+    return X if name.endswith("_raw") else standardise(X), y

@@ -1,0 +1,138 @@
+"""The suites of linear models. Every bound is recomputed here, from the model's public attributes."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn import svm
+
+import widemargin
+from benchmarks.measure import Contender
+from benchmarks.table import Race
+
+Load = Callable[[str], tuple]
+
+TASKS = [
+    *[("a9a", 1), ("a9a", 100), ("w8a", 1), ("ijcnn1_raw", 1), ("covtype", 1), ("covtype_raw", 1), ("spam_raw", 1)],
+    *[("skin", 1), ("shuttle", 1), ("shirt", 0.01), ("shirt", 1), ("tops", 0.1), ("news", 1), ("reuters", 1)],
+]
+
+
+def fitting(make: Callable[[], Any], X: Any, y: np.ndarray, judge: Callable[[Any], Any]) -> Callable[[], Contender]:
+    """A contender that fits an estimator. Ours is first fitted in full, since its code loads as it is needed."""
+
+    def build() -> Contender:
+        is_ours = type(make()).__module__.startswith("widemargin")
+        few = slice(None) if is_ours else slice(None, None, max(1, len(y) // 500))
+        return Contender(lambda: make().fit(X, y), judge, lambda: make().fit(X[few], y[few]))
+
+    return build
+
+
+def bounds(model: Any, X: Any, y: np.ndarray, C: float, power: int = 1) -> np.ndarray:
+    """The primal and, where the model has multipliers, the dual objective, summed over one-against-rest problems."""
+    classes = np.unique(y)
+    signs = np.where(y[:, None] == (classes[1:] if len(classes) == 2 else classes), 1.0, -1.0)
+    W = np.atleast_2d(model.coef_)
+    primal = 0.5 * np.sum(W**2) + C * np.sum(np.maximum(0, 1 - signs * (X @ W.T + model.intercept_)) ** power)
+    if not hasattr(model, "certificate_"):
+        return np.array([primal, np.nan])
+    beta = model.dual_coef_.T
+    alpha = beta * signs[model.support_]
+    assert alpha.min() >= 0
+    assert power == 2 or alpha.max() <= C
+    assert np.abs(beta.sum(axis=0)).max() <= 1e-12 * alpha.sum()
+    dual = alpha.sum() - 0.5 * np.sum((X[model.support_].T @ beta) ** 2) - (power - 1) * np.sum(alpha**2) / (4 * C)
+    return np.array([primal, dual])
+
+
+def certified(pair: Any, tol: float = 1e-6) -> str:
+    gap = (pair[0] - pair[1]) / abs(pair[0])
+    assert gap <= tol, f"the recomputed gap is {gap}"
+    return f"gap {max(gap, 0):.0e}"
+
+
+def excess(peer: Any, ours: Any) -> str:
+    over = peer[0] / ours[0] - 1
+    return f"+{over:.1g}" if over > 1e-3 else ""
+
+
+def _rehline(X: np.ndarray, y: np.ndarray, C: float) -> Contender:
+    from rehline import plqERM_Ridge
+
+    padded = np.c_[X, np.ones(len(X))]
+
+    def judge(model: Any) -> np.ndarray:
+        return bounds(SimpleNamespace(coef_=model.coef_[:-1], intercept_=model.coef_[-1]), X, y, C)
+
+    return fitting(partial(plqERM_Ridge, loss={"name": "svm"}, C=C), padded, y, judge)()
+
+
+def hinge(load: Load) -> Iterator[Race]:
+    for name, C in TASKS:
+        X, y = load(name)
+        judge = partial(bounds, X=X, y=y, C=C)
+        peers = {
+            "LinearSVC": fitting(partial(svm.LinearSVC, loss="hinge", C=C), X, y, judge),
+            "ReHLine": None if sp.issparse(X) else partial(_rehline, X, y, C),
+        }
+        ours = fitting(partial(widemargin.LinearSVC, loss="hinge", C=C), X, y, judge)
+        yield Race(f"{name}, C = {C}", ours, peers, certified, excess)
+
+
+def squared_hinge(load: Load) -> Iterator[Race]:
+    for name, C in [*TASKS, ("news20", 1)]:
+        X, y = load(name)
+        judge = partial(bounds, X=X, y=y, C=C, power=2)
+        ours, peer = (fitting(partial(library.LinearSVC, C=C), X, y, judge) for library in (widemargin, svm))
+        yield Race(f"{name}, C = {C}", ours, {"LinearSVC": peer}, certified, excess)
+
+
+def _margins(model: Any, X: Any, y: np.ndarray) -> tuple[float, float]:
+    """The margin that a model attains and, from our multipliers, half the distance between two points of the hulls."""
+    w = np.ravel(model.coef_.toarray() if sp.issparse(model.coef_) else model.coef_)
+    attained = float(np.min(y * (X @ w + model.intercept_)) / np.linalg.norm(w))
+    if not hasattr(model, "certificate_"):
+        return attained, np.nan
+    beta = model.dual_coef_[0]
+    return attained, float(np.linalg.norm(X[model.support_].T @ beta) / np.abs(beta).sum())
+
+
+def _clarabel(X: Any, y: np.ndarray) -> Contender:
+    import clarabel
+
+    rows, columns = X.shape
+    quadratic = sp.diags(np.r_[np.ones(columns), 0.0], format="csc")
+    constraints = sp.csc_matrix(-sp.diags(y) @ sp.hstack([sp.csr_matrix(X), np.ones((rows, 1))]))
+    settings = clarabel.DefaultSettings()
+    settings.verbose = False
+    problem = quadratic, np.zeros(columns + 1), constraints, -np.ones(rows), [clarabel.NonnegativeConeT(rows)], settings
+    return Contender(
+        lambda: np.array(clarabel.DefaultSolver(*problem).solve().x),
+        lambda x: _margins(SimpleNamespace(coef_=x[:-1], intercept_=x[-1]), X, y),
+    )
+
+
+def _enclosed(margins: Any) -> str:
+    assert margins[1] - margins[0] <= 1e-7 * margins[1], f"the margin lies between {margins}"
+    return f"margin {margins[0]:.9g}"
+
+
+def _shortfall(peer: Any, ours: Any) -> str:
+    return f"margin {peer[0]:.3g}" if peer[0] < 0.99 * ours[0] else ""
+
+
+def hard_margin(load: Load, peer: str = "Clarabel") -> Iterator[Race]:
+    for name in ("iris_setosa", "breast_cancer", "sonar_raw", "mushrooms", "leukemia_raw", "trouser_bag"):
+        X, y = load(name)
+        judge = partial(_margins, X=X, y=y)
+        ours = fitting(partial(widemargin.SVC, kernel="linear", C=np.inf), X, y, judge)
+        rival = partial(_clarabel, X, y) if peer == "Clarabel" else partial(_libsvm_hard_margin, X, y, judge)
+        yield Race(name, ours, {peer: rival}, _enclosed, _shortfall)
+
+
+def _libsvm_hard_margin(X: Any, y: np.ndarray, judge: Callable[[Any], Any]) -> Contender:
+    return Contender(lambda: svm.SVC(kernel="linear", C=1e12).fit(X, y), judge)

@@ -1,0 +1,70 @@
+"""Timing one contender in a process of its own, so that it can be stopped and its memory read. Linux only."""
+
+import math
+import multiprocessing
+import re
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TIME_LIMIT = 45.0
+
+
+@dataclass
+class Contender:
+    """`run` is timed. `judge` turns its result into a figure of quality, and `warm_up` loads code beforehand."""
+
+    run: Callable[[], Any]
+    judge: Callable[[Any], Any] = lambda _: None
+    warm_up: Callable[[], Any] = lambda: None
+
+
+@dataclass
+class Measurement:
+    seconds: float
+    megabytes: float = math.nan
+    quality: Any = None
+    finished: bool = True
+
+
+def _memory(field: str) -> float:
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def _child(build: Callable[[], Contender], pipe: Any) -> None:
+    warnings.simplefilter("ignore")
+    contender = build()
+    contender.warm_up()
+    Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
+    before, times = _memory("VmRSS"), []
+    pipe.send("ready")
+    while not times or (sum(times) < 3 and len(times) < 15) or (sum(times) < 8 and len(times) < 3):
+        began = time.perf_counter()
+        result = contender.run()
+        times.append(time.perf_counter() - began)
+        if len(times) == 1:
+            megabytes = _memory("VmHWM") - before
+            pipe.send("ran")
+    pipe.send(Measurement(statistics.median(times), megabytes, contender.judge(result)))
+
+
+def measure(build: Callable[[], Contender], limit: float | None = TIME_LIMIT) -> Measurement:
+    """The median of a few runs. A run that reaches the limit is stopped, and counts as the limit."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_child, args=(build, theirs))
+    process.start()
+    theirs.close()
+    try:
+        ours.recv()
+        if not ours.poll(limit):
+            return Measurement(limit or math.inf, finished=False)
+        ours.recv()
+        return ours.recv()
+    finally:
+        process.kill()
+        process.join()

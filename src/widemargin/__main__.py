@@ -1,0 +1,3 @@
+from widemargin._cli import main
+
+main()

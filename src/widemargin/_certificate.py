@@ -1,0 +1,50 @@
+"""The proof that comes with a fit."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """Why a fit ended."""
+
+    OPTIMAL = "optimal"
+    MAX_ITER = "max_iter"
+    MAX_TIME = "max_time"
+    STALLED = "stalled"
+    INDEFINITE = "indefinite"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def relative_gap(primal: float, dual: float) -> float:
+    """(primal - dual) / primal. It is 1 while no finite primal value is known."""
+    if not (math.isfinite(primal) and math.isfinite(dual)):
+        return 1.0
+    if primal <= dual:  # Only rounding puts the bounds in this order.
+        return 0.0
+    return (primal - dual) / (abs(primal) or abs(dual))
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """Two bounds that enclose the optimal objective: `dual <= optimum <= primal`.
+
+    Attributes:
+        primal: The objective of the returned model.
+        dual: The dual objective of the returned multipliers.
+        status: "optimal" if the gap is within the tolerance; otherwise what stopped the fit.
+    """
+
+    primal: float
+    dual: float
+    status: Status
+
+    @property
+    def gap(self) -> float:
+        """The fraction of the objective that a better model could still save, at most."""
+        return relative_gap(self.primal, self.dual)
+
+    def __repr__(self) -> str:
+        return f"Certificate(status={self.status!r}, gap={self.gap:.2g}, primal={self.primal!r}, dual={self.dual!r})"

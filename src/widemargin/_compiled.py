@@ -1,0 +1,71 @@
+"""How inner loops are compiled.
+
+Compiled functions are serial, release the GIL and allocate nothing. Each call does a bounded amount of work, so that
+Python regains control often enough for Ctrl-C, time limits and progress.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Full fastmath would assume that nothing is infinite, and the hard margin's bounds are.
+OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "nsz"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+# Matrix entries that one compiled call may visit: about a tenth of a second.
+WORK_PER_CALL = 50_000_000
+
+
+def compiled(function: Function, **overrides: Any) -> Function:
+    """Compile on first use, and keep the machine code on disk for later processes."""
+    options = {**OPTIONS, "nogil": True, **overrides}
+    try:
+        return cast(Function, njit(function, cache=True, **options))
+    except RuntimeError:  # No cache folder is writable.
+        return cast(Function, njit(function, **options))
+
+
+def strictly_compiled(function: Function) -> Function:
+    """Compile with IEEE arithmetic, in the order written."""
+    return compiled(function, fastmath=False)
+
+
+def called(function: Function) -> Function:
+    """Compile a long helper that only other compiled functions call, with IEEE arithmetic."""
+    return cast(Function, njit(function, no_cpython_wrapper=True, **{**OPTIONS, "fastmath": False}))
+
+
+def inlined(function: Function) -> Function:
+    """Compile a short helper that only other compiled functions call."""
+    return cast(Function, njit(function, forceinline=True, no_cpython_wrapper=True, **OPTIONS))
+
+
+@intrinsic
+def bits_of(_context: Any, _value: Any) -> Any:
+    """The bits of a float64, as an integer."""
+    return types.int64(types.float64), lambda _c, builder, _s, arguments: builder.bitcast(arguments[0], ir.IntType(64))
+
+
+@intrinsic
+def prefetch(_context: Any, array: Any, _position: Any) -> Any:
+    """Ask for the cache line at a flat position of an array. A position past the end is harmless."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        data = context.make_array(array)(context, builder, arguments[0]).data
+        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [pointer, flag(0), flag(3), flag(1)]
+        )
+
+    return types.void(array, types.uint64), generate

@@ -1,0 +1,176 @@
+"""What all estimators share: the way into a fit, its limits, and the way into a prediction."""
+
+import math
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils.validation import validate_data
+
+from widemargin._certificate import Certificate, Status
+from widemargin._estimators.parameters import Rule, check_parameters
+from widemargin._estimators.progress import digits_gained, progress_display
+from widemargin._estimators.training import TrainingSet
+from widemargin._geometry import Hyperplane, linear_scores
+from widemargin._inputs import NUMERIC_TYPES, row_weights, sound_sparse
+from widemargin._solvers.limits import Limits
+from widemargin._threads import serial_blas, thread_count
+from widemargin._types import Floats, Matrix
+
+LINEAR_TOL = 1e-6
+
+_ADVICE = {
+    Status.MAX_ITER: "Raise max_iter, or fit again with warm_start=True to go on from here.",
+    Status.MAX_TIME: "Raise max_time, or fit again with warm_start=True to go on from here.",
+    Status.STALLED: "Rounding error stopped all progress. Standardise the columns, lower C, or raise tol.",
+}
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's own line, however deep the fit has gone."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and f"{os.sep}widemargin{os.sep}_" in frame.f_code.co_filename:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+class Estimator(BaseEstimator):
+    _rules: ClassVar[Mapping[str, Rule]] = {}
+
+    def _set_parameters(self, arguments: Mapping[str, Any]) -> None:
+        """Store a constructor's arguments untouched, as scikit-learn requires."""
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. Weight k counts as k copies of a row, and weight 0 as no row.
+
+        If the fit fails or is interrupted, the estimator stays as it was.
+        """
+        with self._all_or_nothing():
+            check_parameters(self, self._rules)
+            self._fit(self._training_set(X, y, sample_weight))
+        return self
+
+    def _fit(self, data: TrainingSet) -> None:
+        raise NotImplementedError
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            with serial_blas():
+                yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+
+    @property
+    def _centres_rows(self) -> bool:
+        """Whether a shift of the rows leaves the problem as it is."""
+        return True
+
+    def _training_set(self, X: Matrix, y: Any, sample_weight: Any) -> TrainingSet:
+        classifies = isinstance(self, ClassifierMixin)
+        X, y = validate_data(
+            self, sound_sparse(X), y, accept_sparse="csr", dtype=NUMERIC_TYPES, ensure_all_finite=False
+        )
+        if not classifies:
+            y = np.ascontiguousarray(y, dtype=np.float64)
+            if not np.abs(y).max() < 1e140:
+                raise ValueError("Input y contains NaN, infinity, or a value too large to square in float64.")
+        weight, threads = row_weights(sample_weight, len(y)), thread_count(getattr(self, "n_jobs", None))
+        data = TrainingSet.of(X, y, weight, threads, self._centres_rows)
+        if classifies:
+            data, self.class_weight_ = data.with_classes(getattr(self, "class_weight", None), self._centres_rows)
+            self.classes_: Any = data.classes
+        return data
+
+    def _checked(self, X: Matrix) -> Matrix:
+        """Rows to predict, as an array or a CSR matrix."""
+        if not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return validate_data(self, sound_sparse(X), reset=False, accept_sparse="csr", dtype=NUMERIC_TYPES)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class CertifiedEstimator(Estimator):
+    """An estimator that solves convex problems, and keeps the proof."""
+
+    @contextmanager
+    def _limits(self, default_tol: float = LINEAR_TOL) -> Iterator[Limits]:
+        tol = self.tol or default_tol
+        max_iter = math.inf if self.max_iter in (None, -1) else self.max_iter
+        with progress_display(type(self).__name__, bool(self.verbose)) as show:
+
+            def report(rounds: int, gap: float) -> None:
+                show(digits_gained(gap, tol), f"round {rounds}, gap {gap:.1e}")
+
+            deadline = time.monotonic() + (self.max_time or math.inf)
+            limits = Limits(tol, max_iter, deadline, report if self.verbose else None)
+            try:
+                yield limits
+            finally:
+                limits.abandoned.set()
+
+    def _effective_C(self, data: TrainingSet) -> float:
+        return float(self.C) / (float(data.sample_weight.sum()) if self.reduction == "mean" else 1.0)
+
+    def _keep_certificates(self, certificates: Sequence[Certificate], tol: float) -> None:
+        self.certificates_ = list(certificates)
+        self.certificate_ = worst = worst_of(certificates)
+        if worst.status in _ADVICE:
+            warn(
+                f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
+                f"It holds the best model found. {_ADVICE[worst.status]}",
+                ConvergenceWarning,
+            )
+
+
+def worst_of(certificates: Sequence[Certificate]) -> Certificate:
+    return max(certificates, key=lambda one: (one.status == Status.INDEFINITE, one.status != Status.OPTIMAL, one.gap))
+
+
+class LinearModelMixin:
+    """For estimators whose scores are X coef_' + intercept_."""
+
+    coef_: Floats
+    intercept_: Floats
+
+    @property
+    def hyperplane_(self) -> Hyperplane:
+        """The decision boundary between two classes. `classes_[1]` lies on its positive side."""
+        if len(getattr(self, "classes_", ())) != 2 or not self.coef_.any():
+            raise AttributeError("hyperplane_ needs a fitted linear model of two classes whose coef_ is not zero.")
+        return Hyperplane(self.coef_[0], self.intercept_[0])
+
+    def _linear_scores(self, X: Matrix) -> Floats:
+        return linear_scores(X, self.coef_.T, self.intercept_)
+
+
+class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
+    """For classifiers with one score for two classes, and otherwise one score for each class."""
+
+    def decision_function(self, X: Matrix) -> Floats:
+        """The score of each class; for two classes, one score that is positive for `classes_[1]`."""
+        scores = self._linear_scores(self._checked(X))
+        return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict(self, X: Matrix) -> Any:
+        """The class with the largest score."""
+        return labels_of(self.decision_function(X), self.classes_)
+
+
+def labels_of(scores: Floats, classes: Any) -> Any:
+    return classes[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]

@@ -1,0 +1,48 @@
+"""The linear machines with LIBLINEAR's parameters."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from widemargin._estimators.base import LinearClassifierMixin
+from widemargin._estimators.parameters import Rule, one_of
+from widemargin._estimators.svm import SupportVectorMachine
+from widemargin._estimators.tasks import Task, one_against_rest
+from widemargin._estimators.training import TrainingSet
+
+
+class LinearSVC(LinearClassifierMixin, SupportVectorMachine):
+    """A linear support vector classifier, one class against the rest.
+
+    Minimises |w|^2 / 2 + C sum(slack^2), or sum(slack) under `loss="hinge"`. `C=np.inf` is the hard margin. The
+    intercept is free, unless `intercept_scaling` asks for LIBLINEAR's penalised one. `tol` is the relative duality
+    gap, 1e-6 if unset, and `certificate_` holds the gap that was reached.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = {"loss": one_of("hinge", "squared_hinge")}
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: bool | str = "auto",
+        tol: float | None = None,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int | None = 1000,
+        reduction: str = "sum",
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        return one_against_rest(data, self._effective_C(data), squared=self.loss == "squared_hinge")

@@ -1,0 +1,77 @@
+"""What each parameter may be. A name means the same in every estimator, so its rule stands once."""
+
+import math
+from collections.abc import Callable, Mapping
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Rule(NamedTuple):
+    accepts: Callable[[Any], bool]
+    wanted: str
+
+    def __or__(self, other: "Rule") -> "Rule":
+        return Rule(lambda value: self.accepts(value) or other.accepts(value), f"{self.wanted} or {other.wanted}")
+
+
+def number(accepts: Callable[[Any], bool], wanted: str, kind: type = Real) -> Rule:
+    return Rule(lambda value: isinstance(value, kind) and not isinstance(value, bool) and accepts(value), wanted)
+
+
+def one_of(*options: str | None) -> Rule:
+    return Rule(lambda value: isinstance(value, str | None) and value in options, " or ".join(map(repr, options)))
+
+
+def only(*options: Any, because: str) -> Rule:
+    """For an option of scikit-learn's whose other values give a model that we lack."""
+    return Rule(
+        lambda value: any(value is option or value == option for option in options), f"{options[0]!r} ({because})"
+    )
+
+
+NONE = one_of(None)
+FLAG = Rule(lambda value: isinstance(value, bool | np.bool_), "True or False")
+FINITE = number(math.isfinite, "a finite number")
+POSITIVE = number(lambda value: 0 < value < math.inf, "a positive number")
+NOT_NEGATIVE = number(lambda value: 0 <= value < math.inf, "a number that is not negative")
+FRACTION = number(lambda value: 0 <= value <= 1, "a number from 0 to 1")
+COUNT = number(lambda value: value > 0, "a positive integer", Integral)
+NATURAL = number(lambda value: value >= 0, "an integer that is not negative", Integral)
+
+RULES: dict[str, Rule] = {
+    "C": number(lambda value: value > 0, "a positive number, or np.inf"),
+    "break_ties": FLAG,
+    "cache_size": POSITIVE,
+    "class_weight": Rule(lambda value: isinstance(value, Mapping), "a dict") | one_of("balanced", None),
+    "coef0": FINITE,
+    "decision_function_shape": one_of("ovr", "ovo"),
+    "degree": NATURAL,
+    "dual": FLAG | one_of("auto"),
+    "epsilon": NOT_NEGATIVE,
+    "fit_intercept": FLAG,
+    "gamma": NOT_NEGATIVE | one_of("scale", "auto"),
+    "intercept_scaling": POSITIVE | NONE,
+    "kernel": one_of("linear"),
+    "max_iter": COUNT | number(lambda value: value == -1, "-1", Integral) | NONE,
+    "max_time": number(lambda value: value > 0, "a positive number of seconds") | NONE,
+    "multi_class": only("ovr", because="Crammer and Singer's model is not implemented"),
+    "n_jobs": number(lambda value: value != 0, "an integer other than 0", Integral) | NONE,
+    "penalty": only("l2", because="other penalties are not implemented"),
+    "probability": FLAG,
+    "random_state": NATURAL | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState") | NONE,
+    "reduction": one_of("sum", "mean"),
+    "shrinking": FLAG,
+    "tol": POSITIVE | NONE,
+    "verbose": NATURAL | FLAG,
+    "warm_start": FLAG,
+}
+
+
+def check_parameters(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
+    for name, rule in {**RULES, **own_rules}.items():
+        if name in vars(estimator) and not rule.accepts(value := getattr(estimator, name)):
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be {rule.wanted}. Got {value!r}."
+            )

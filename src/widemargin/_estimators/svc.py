@@ -1,0 +1,115 @@
+"""Support vector classification by pairs of classes."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from widemargin._estimators.base import labels_of
+from widemargin._estimators.kernel_svm import KernelMachine
+from widemargin._estimators.tasks import Task, pairs_of_classes
+from widemargin._estimators.training import TrainingSet
+from widemargin._solvers.problem import Solution
+from widemargin._types import Floats, Indices, Matrix
+
+
+class PairwiseClassifier(ClassifierMixin, KernelMachine):
+    """One machine for each pair of classes, in LIBSVM's layout.
+
+    Support vectors are grouped by class. For classes i < j, the multipliers of i's rows are in row j - 1 of
+    `dual_coef_`, and those of j's rows in row i.
+    """
+
+    def decision_function(self, X: Matrix) -> Floats:
+        """For two classes, a score that is positive for `classes_[1]`.
+
+        For more, each class's votes plus a fraction that breaks ties; or, under `decision_function_shape="ovo"`, the
+        score of each pair, positive for its first class.
+        """
+        scores = self._pair_scores(X)
+        return scores if self.decision_function_shape == "ovo" and scores.shape[1] > 1 else self._by_class(scores)
+
+    def predict(self, X: Matrix) -> Any:
+        """The class that wins the most pairs. The sum of its scores breaks a tie."""
+        return labels_of(self._by_class(self._pair_scores(X)), self.classes_)
+
+    def _pair_scores(self, X: Matrix) -> Floats:
+        return self._linear_scores(self._checked(X))
+
+    def _by_class(self, scores: Floats) -> Floats:
+        count = len(self.classes_)
+        if count == 2:
+            return scores[:, 0]
+        votes, confidence = np.zeros((2, len(scores), count))
+        end = 0
+        for first in range(count - 1):
+            block = scores[:, end : (end := end + count - 1 - first)]
+            wins = block >= 0
+            votes[:, first] += wins.sum(axis=1)
+            votes[:, first + 1 :] += ~wins
+            confidence[:, first] += block.sum(axis=1)
+            confidence[:, first + 1 :] -= block
+        return votes + confidence / (3 * (np.abs(confidence) + 1))
+
+    def _keep_support(
+        self, data: TrainingSet, support: Indices, tasks: Sequence[Task], solutions: Sequence[Solution]
+    ) -> None:
+        count = len(self.classes_)
+        support = support[np.argsort(data.target[support].astype(np.min_scalar_type(count)), kind="stable")]
+        self.support_ = data.rows.index[support]
+        self.n_support_ = np.bincount(data.target[support], minlength=count)
+        self.dual_coef_ = np.zeros((count - 1, len(support)))
+        place = np.empty(len(data.rows), dtype=np.intp)
+        place[support] = np.arange(len(support))
+        for (first, second), task, solution in zip(combinations(range(count), 2), tasks, solutions, strict=True):
+            used = solution.beta != 0
+            rows = task.positions[used]
+            self.dual_coef_[np.where(data.target[rows] == first, second - 1, first), place[rows]] = solution.beta[used]
+
+    def _multipliers(self, task_number: int) -> tuple[Indices, Floats]:
+        first, second = (int(side[task_number]) for side in np.triu_indices(len(self.n_support_), 1))
+        edges = np.concatenate([[0], self.n_support_.cumsum()])
+        of_first, of_second = (np.arange(edges[code], edges[code + 1]) for code in (first, second))
+        multipliers = np.concatenate([self.dual_coef_[second - 1, of_first], self.dual_coef_[first, of_second]])
+        return np.concatenate([of_first, of_second]), multipliers
+
+
+class SVC(PairwiseClassifier):
+    """A support vector classifier, with one machine for each pair of classes.
+
+    Minimises |w|^2 / 2 + C sum(slack) with a free intercept. `C=np.inf` is the hard margin, and raises
+    `NotSeparableError` where there is none. `tol` is the relative duality gap: if unset, 1e-6 with the linear kernel
+    and 1e-4 with any other. `certificate_` holds the gap that was reached.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float | None = None,
+        cache_size: float = 2000,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: int = False,
+        max_iter: int | None = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        fit_intercept: bool = True,
+        reduction: str = "sum",
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        return pairs_of_classes(data, self._effective_C(data))

@@ -1,0 +1,100 @@
+"""What all support vector machines share: tasks in, support vectors out."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from widemargin._certificate import Status
+from widemargin._estimators.base import CertifiedEstimator, LinearModelMixin, warn
+from widemargin._estimators.tasks import Task, solve_linear
+from widemargin._estimators.training import TrainingSet
+from widemargin._solvers.problem import FREE_INTERCEPT, NO_INTERCEPT, Solution, Start
+from widemargin._types import Floats, Indices
+
+
+class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
+    """Subclasses state the tasks. By default `dual_coef_` has one row for each."""
+
+    support_: Indices
+    dual_coef_: Floats
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        raise NotImplementedError
+
+    @property
+    def _intercept_freedom(self) -> float:
+        if not self.fit_intercept:
+            return NO_INTERCEPT
+        scaling = getattr(self, "intercept_scaling", None)
+        return FREE_INTERCEPT if scaling is None else float(scaling) ** 2
+
+    @property
+    def _centres_rows(self) -> bool:
+        return self._intercept_freedom == FREE_INTERCEPT
+
+    @property
+    def margin_(self) -> float:
+        """1 / |w| for two classes: the distance from the boundary to the edge of the margin band."""
+        if len(getattr(self, "classes_", ())) != 2:
+            raise AttributeError("margin_ needs a fitted model of two classes.")
+        length = self._normal_length()
+        return 1 / length if length else math.inf
+
+    def _normal_length(self) -> float:
+        return float(np.linalg.norm(self.coef_))
+
+    def _fit(self, data: TrainingSet) -> None:
+        tasks = self._tasks(data)
+        with self._limits() as limits:
+            solutions = solve_linear(data, tasks, self._intercept_freedom, limits, self._starts(data, tasks))
+        self.coef_ = np.array([solution.w for solution in solutions])
+        self._keep(data, tasks, solutions, limits.tol)
+
+    def _keep(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution], tol: float) -> None:
+        is_support = np.zeros(len(data.rows), dtype=bool)
+        for task, solution in zip(tasks, solutions, strict=True):
+            is_support[task.positions[solution.beta != 0]] = True
+        self._keep_support(data, np.flatnonzero(is_support), tasks, solutions)
+        self.intercept_ = np.array([solution.b for solution in solutions])
+        self.n_iter_: Any = max(solution.rounds for solution in solutions)
+        self._fitted_C = tasks[0].loss.C
+        self._keep_certificates([solution.certificate for solution in solutions], tol)
+        if self.certificate_.status == Status.OPTIMAL:
+            self._warn_if_degenerate(data, tasks, solutions)
+
+    def _keep_support(
+        self, data: TrainingSet, support: Indices, tasks: Sequence[Task], solutions: Sequence[Solution]
+    ) -> None:
+        self.support_ = data.rows.index[support]
+        self.dual_coef_ = np.array([solution.beta[support] for solution in solutions])
+
+    def _multipliers(self, task_number: int) -> tuple[Indices | slice, Floats]:
+        """The places in `support_` that belong to a task, and their multipliers."""
+        return slice(None), self.dual_coef_[task_number]
+
+    def _starts(self, data: TrainingSet, tasks: Sequence[Task]) -> Sequence[Start | None]:
+        """The last fit, if it is wanted and has the right shape. On other data it is merely a poor start."""
+        n_rows, n_columns = data.X.shape
+        if not self.warm_start or len(getattr(self, "intercept_", ())) != len(tasks):
+            return [None] * len(tasks)
+        normals = np.atleast_2d(vars(self).get("coef_", np.zeros((len(tasks), 0))))
+        starts = []
+        for number, task in enumerate(tasks):
+            places, multipliers = self._multipliers(number)
+            beta = np.zeros(max(n_rows, self.support_.max(initial=0) + 1))
+            beta[self.support_[places]] = multipliers
+            w = normals[number].copy() if normals.shape[1] == n_columns else np.zeros(n_columns)
+            starts.append(
+                Start(w, float(self.intercept_[number]), beta[data.rows.index[task.positions]], self._fitted_C)
+            )
+        return starts
+
+    def _warn_if_degenerate(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution]) -> None:
+        pairs = list(zip(tasks, solutions, strict=True))
+        if all((np.abs(fit.beta) >= (1 - 1e-9) * task.loss.cap * task.loss.weight).all() for task, fit in pairs):
+            warn(
+                "Every row is a support vector at its bound, so the model only compares the classes' means. "
+                "C is too small for the scale of these data: raise it."
+            )

@@ -1,0 +1,88 @@
+"""The caller's data, checked and weighted, as every estimator fits it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.multiclass import check_classification_targets
+
+from widemargin._inputs import describe_bad_row
+from widemargin._matrix import Rows, as_rows
+from widemargin._types import Array, Floats, Indices, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """The rows of `X` that have weight. `rows.index` tells which they are, and the other arrays follow it.
+
+    For a classifier, `target` holds positions in `classes`, and `weight` includes the class weights.
+    """
+
+    X: Matrix
+    rows: Rows
+    target: Array
+    sample_weight: Floats
+    weight: Floats
+    classes: Array | None = None
+
+    @classmethod
+    def of(cls, X: Matrix, target: Array, weight: Floats, threads: int, centre: bool) -> Self:
+        rows = as_rows(X, threads)
+        with np.errstate(all="ignore"):
+            shifted = rows.centred() if centre else rows
+        # The solvers need the rows' lengths anyway, and a bad value shows in them.
+        if not shifted.squared_norms.max() < 1e290:
+            raise ValueError(describe_bad_row(X, int(rows.squared_norms.argmax())))
+        return cls(X, shifted, target, weight, weight).without_weightless_rows(centre)
+
+    def take(self, positions: Indices, centre: bool) -> Self:
+        rows = self.rows.take(positions)
+        target, sample_weight, weight = self.target[positions], self.sample_weight[positions], self.weight[positions]
+        return type(self)(self.X, rows.centred() if centre else rows, target, sample_weight, weight, self.classes)
+
+    def without_weightless_rows(self, centre: bool) -> Self:
+        return self if self.weight.all() else self.take(np.flatnonzero(self.weight), centre)
+
+    def with_classes(self, class_weight: Mapping[Any, float] | str | None, centre: bool) -> tuple[Self, Floats]:
+        """Encode the labels. Also returns the weight of each class; one of weight zero is dropped."""
+        classes, codes = encode_labels(self.target)
+        per_class = class_weights(class_weight, classes, np.bincount(codes, self.sample_weight))
+        data = replace(self, target=codes, classes=classes)
+        if class_weight is not None:
+            data = replace(data, weight=self.sample_weight * per_class[codes])
+        kept = per_class > 0
+        if kept.sum() < 2:
+            found = f"only one class, {classes[kept].tolist()[0]!r}" if kept.any() else "no class"
+            raise ValueError(f"A classifier needs at least two classes, but the rows with weight hold {found}.")
+        if not kept.all():
+            data = replace(data, target=(kept.cumsum() - 1)[codes], classes=classes[kept])
+        return data.without_weightless_rows(centre), per_class[kept]
+
+
+def encode_labels(y: Array) -> tuple[Array, Indices]:
+    """The distinct labels in order, and each row's position among them."""
+    if y.dtype.kind in "biuf":
+        least, greatest = y.min(), y.max()
+        is_greatest = y == greatest
+        if least != greatest and least % 1 == greatest % 1 == 0 and (is_greatest | (y == least)).all():
+            return np.array([least, greatest]), is_greatest.astype(np.intp)  # Two classes need no sort.
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    return np.unique(y, return_inverse=True)
+
+
+def class_weights(class_weight: Mapping[Any, float] | str | None, classes: Array, totals: Array) -> Floats:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        return totals.sum() / (len(classes) * totals)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class. So a label is taken for a mistake only while some class has no weight.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {class_weight!r}.")
+    return weights

@@ -1,0 +1,166 @@
+"""LIBSVM's text format: a label and then `index:value` pairs on each line."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import IO, Literal, NamedTuple, NoReturn
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin._files import libsvm_parser as parser
+from widemargin._files.streams import PathLike, decompressed
+from widemargin._threads import in_parallel, thread_count
+from widemargin._types import Array, Floats, Indices, Matrix
+
+_CHUNK_BYTES = 2**19
+_TOKEN = re.compile(rb"[^\s#]*")
+_FAULTS = {
+    parser.BAD_LABEL: "is not a numeric label",
+    parser.BAD_FEATURE: "is not of the form index:value, with a whole index and a finite number",
+    parser.INDEX_TOO_LARGE: f"has an index above the limit of {parser.MAX_INDEX:,}",
+}
+
+
+@dataclass(frozen=True)
+class LibsvmData:
+    """A file's rows, in which column k holds index k. `spellings` tells how each of a few labels was first written."""
+
+    by_index: Matrix
+    y: Floats
+    spellings: dict[float, str]
+
+    @property
+    def first_index(self) -> int:
+        return int(self.by_index.indices.min(initial=1) > 0)
+
+    def matrix(self, first_index: int, width: int | None = None) -> Matrix:
+        """The columns from `first_index` on, cut or padded to `width`."""
+        X = self.by_index
+        width = max(X.shape[1] - first_index, 0) if width is None else width
+        if X.shape[1] > first_index + width or self.first_index < first_index:
+            X, first_index = X[:, first_index : first_index + width], 0
+        return sp.csr_matrix((X.data, X.indices - first_index, X.indptr), shape=(X.shape[0], width))
+
+
+def read_libsvm(
+    path: PathLike, *, n_features: int | None = None, zero_based: bool | Literal["auto"] = "auto"
+) -> tuple[Matrix, Floats]:
+    """Read LIBSVM text, plain or compressed by gzip or bzip2, as a CSR matrix and its labels.
+
+    Indices start at 1, unless the file uses 0 or `zero_based` is True. To give a test file the training file's
+    columns, pass the same `zero_based` for both, and the training matrix's width as `n_features`.
+    """
+    data = read_libsvm_data(path)
+    first_index = data.first_index if zero_based == "auto" else int(not zero_based)
+    if data.first_index < first_index:
+        raise ValueError(f"{path} uses index 0, but zero_based is False.")
+    if n_features is not None and data.by_index.shape[1] - first_index > n_features:
+        raise ValueError(f"{path} uses index {data.by_index.shape[1] - 1}, beyond n_features={n_features}.")
+    return data.matrix(first_index, n_features), data.y
+
+
+class _Chunk(NamedTuple):
+    labels: Floats
+    lengths: Indices
+    columns: Indices
+    values: Floats
+    spellings: dict[float, str]
+    lines: int
+
+
+class _Fault(Exception):
+    """A fault on a line that is counted from the start of its chunk."""
+
+    def __init__(self, line: int, message: str) -> None:
+        self.line, self.message = line, message
+
+
+def read_libsvm_data(path: PathLike, name: str | None = None) -> LibsvmData:
+    """`name` stands for the file in messages."""
+    chunks: list[_Chunk] = []
+    threads = thread_count(None)
+    with decompressed(path) as file:
+        texts = _whole_lines(file)
+        while batch := list(islice(texts, 8 * threads)):
+            for result in in_parallel(_parsed_or_fault, batch, threads):
+                if isinstance(result, _Fault):
+                    line = sum(chunk.lines for chunk in chunks) + result.line
+                    raise ValueError(f"{name or path}, line {line}: {result.message}.")
+                chunks.append(result)
+    if not any(len(chunk.labels) for chunk in chunks):
+        raise ValueError(f"{name or path} has no rows.")
+    y, lengths, columns, values = (np.concatenate([chunk[field] for chunk in chunks]) for field in range(4))
+    starts = np.concatenate([[0], lengths.cumsum()])
+    X = sp.csr_matrix((values, columns, starts), shape=(len(y), columns.max(initial=0) + 1))
+    return LibsvmData(X, y, {label: text for chunk in reversed(chunks) for label, text in chunk.spellings.items()})
+
+
+def _whole_lines(file: IO[bytes]) -> Iterator[bytes]:
+    text = file.read(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8)
+    while text:
+        text += file.readline()
+        yield text if text.endswith(b"\n") else text + b"\n"
+        text = file.read(_CHUNK_BYTES)
+
+
+def _parsed_or_fault(text: bytes) -> _Chunk | _Fault:
+    try:
+        return _parsed(text)
+    except _Fault as fault:
+        return fault
+
+
+def _parsed(text: bytes) -> _Chunk:
+    raw = np.frombuffer(text, dtype=np.uint8)
+    lines, returns, colons = (int(np.count_nonzero(raw == byte)) for byte in b"\n\r:")
+    labels, values, columns = np.empty(lines + returns), np.empty(colons), np.empty(colons, dtype=np.int32)
+    label_places, row_ends = np.empty((2, lines + returns), dtype=np.int64)
+    places = np.empty(colons, dtype=np.int64)
+    fault, place, rows, count = parser.parse_lines(raw, labels, label_places, row_ends, columns, values, places)
+    if fault:
+        _fail(text, place, _FAULTS[fault])
+    labels, values, columns, starts = labels[:rows], values[:count], columns[:count], np.r_[0, row_ends[:rows]]
+    _finish_numbers(text, labels, label_places[:rows][np.isnan(labels)])
+    _finish_numbers(text, values, places)
+
+    block = sp.csr_matrix((values, columns, starts), shape=(rows, parser.MAX_INDEX + 1))
+    if not block.has_canonical_format:
+        block.sum_duplicates()
+        if block.nnz < count:
+            _fail_on_repeat(text, label_places[np.argmax(np.diff(block.indptr) < np.diff(starts))])
+    return _Chunk(labels, np.diff(starts), block.indices, block.data, _spellings(text, labels, label_places), lines)
+
+
+def _token(text: bytes, place: int) -> str:
+    match = _TOKEN.match(text, place)
+    return match.group().decode(errors="replace") if match else ""
+
+
+def _fail(text: bytes, place: int, complaint: str) -> NoReturn:
+    raise _Fault(text.count(b"\n", 0, place) + 1, f"{_token(text, place)[:60]!r} {complaint}")
+
+
+def _finish_numbers(text: bytes, numbers: Floats, places: Indices) -> None:
+    for position, place in zip(np.flatnonzero(np.isnan(numbers)), places, strict=False):
+        numbers[position] = float(_token(text, place))
+        if np.isinf(numbers[position]):
+            _fail(text, place, "is too large for float64")
+
+
+def _fail_on_repeat(text: bytes, row_place: int) -> None:
+    seen: Counter[bytes] = Counter()
+    for match in re.compile(rb"(?<=\s)0*(\d+):").finditer(text, row_place):
+        seen[match[1]] += 1
+        if seen[match[1]] > 1:
+            _fail(text, match.start(), "repeats an index")
+
+
+def _spellings(text: bytes, labels: Floats, places: Array) -> dict[float, str]:
+    distinct, first = np.unique(labels, return_index=True)
+    if (distinct % 1).any():  # These are measurements, not the names of classes.
+        return {}
+    return {label: _token(text, places[row]) for label, row in zip(distinct.tolist(), first, strict=True)}

@@ -1,0 +1,82 @@
+"""The model file: a JSON header, raw arrays and a checksum. docs/files.md describes the format."""
+
+import hashlib
+import json
+import struct
+from pathlib import Path
+from typing import Any
+
+import widemargin
+from widemargin._files.model_codec import Decoder, Encoder
+from widemargin._files.streams import PathLike, replacing
+
+MAGIC = b"widemargin model\n"
+VERSION = 1
+# After the magic: the format's version, the header's length and the arrays' length.
+_PREAMBLE = struct.Struct("<IQQ")
+_MAX_HEADER = 2**28
+_CHECKSUM_LENGTH = 32
+
+
+def save(model: Any, path: PathLike) -> None:
+    """Write a fitted model to one file, which replaces any earlier one only when it is complete."""
+    write_model(model, {}, path)
+
+
+def load(path: PathLike) -> Any:
+    """Read a model written by `save` or by `widemargin fit`. No code from the file is run."""
+    return read_model(path)[0]
+
+
+def write_model(model: Any, notes: dict[str, Any], path: PathLike) -> None:
+    """`notes` tell the command how the training file was read."""
+    from sklearn.utils.validation import check_is_fitted
+
+    check_is_fitted(model)
+    encoder = Encoder()
+    content = {"writer": widemargin.__version__, "model": encoder.encode(model), "notes": encoder.encode(notes)}
+    header = json.dumps(content, allow_nan=False).encode()
+    if len(header) > _MAX_HEADER:
+        raise ValueError(f"This model's names and labels take more than the limit of {_MAX_HEADER >> 20} MB.")
+    checksum = hashlib.sha256()
+    with replacing(path) as file:
+        for part in (MAGIC, _PREAMBLE.pack(VERSION, len(header), encoder.length), header, *encoder.buffers):
+            checksum.update(part)
+            file.write(part)
+        file.write(checksum.digest())
+
+
+def read_model(path: PathLike) -> tuple[Any, dict[str, Any]]:
+    with Path(path).open("rb") as file:
+        start = file.read(len(MAGIC) + _PREAMBLE.size)
+        header_length, arrays_length = _checked_lengths(start, Path(path))
+        header, arrays = file.read(header_length), file.read(arrays_length)
+        checksum = hashlib.sha256(start + header)
+        checksum.update(arrays)
+        if checksum.digest() != file.read():
+            raise ValueError(f"{path} is damaged or was altered: its checksum does not match.")
+    try:
+        content, decoder = json.loads(header), Decoder(arrays)
+        return decoder.decode(content["model"]), decoder.decode(content["notes"])
+    except (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} does not hold a valid model: {error}") from None
+
+
+def _checked_lengths(start: bytes, path: Path) -> tuple[int, int]:
+    """Refuse a file from its first bytes and its size, before anything is allocated for it."""
+    if not start or not MAGIC.startswith(start[: len(MAGIC)]):
+        raise ValueError(f"{path} is not a widemargin model file.")
+    if len(start) < len(MAGIC) + _PREAMBLE.size:
+        raise ValueError(f"{path} is truncated: it ends after {len(start)} bytes.")
+    version, header_length, arrays_length = _PREAMBLE.unpack(start[len(MAGIC) :])
+    if version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, which needs a newer widemargin. This one reads {VERSION}."
+        )
+    if header_length > _MAX_HEADER:
+        raise ValueError(f"{path} is oversized: its header claims more than the limit of {_MAX_HEADER >> 20} MB.")
+    expected, actual = len(start) + header_length + arrays_length + _CHECKSUM_LENGTH, path.stat().st_size
+    if actual != expected:
+        fault = "truncated" if actual < expected else "oversized"
+        raise ValueError(f"{path} is {fault}: it has {actual} bytes, and should have {expected}.")
+    return header_length, arrays_length

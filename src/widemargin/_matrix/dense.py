@@ -1,0 +1,115 @@
+"""Rows of a NumPy array."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from widemargin._blas import add_squares
+from widemargin._compiled import compiled
+from widemargin._matrix.rows import Rows, native
+from widemargin._threads import in_parallel, slices_of
+from widemargin._types import Array, Floats, Indices
+
+# Entries in the float64 tiles that are handed to BLAS.
+_TILE = 2**18
+_CENTRE_SAMPLE = 256
+
+
+class DenseRows(Rows):
+    @classmethod
+    def of(cls, X: Array, threads: int) -> Self:
+        n_rows, n_columns = X.shape
+        return cls((native(X), np.zeros(n_columns)), np.arange(n_rows), n_columns, n_columns, threads)
+
+    @property
+    def gram_cost(self) -> float:
+        return self.n_columns * (2 + self.n_columns / 30)
+
+    @property
+    def shift(self) -> Floats:
+        return self.storage[1]
+
+    def centred(self) -> Self:
+        # Any point amid the rows serves. Averaging differences makes a constant column exactly zero.
+        values = self.storage[0]
+        sample = self.take(slice(None, None, -(-len(self) // _CENTRE_SAMPLE)))
+        first = values[self.index[0]].astype(np.float64)
+        offset = replace(sample, storage=(values, first)).combine(np.full(len(sample), 1 / len(sample)))
+        return replace(self, storage=(values, first + offset))
+
+    def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None:
+        for sign in (1.0, -1.0):
+            chosen = np.flatnonzero(sign * weights > 0)
+            for part in slices_of(len(chosen), max(_TILE // 4 // self.n_columns, 256)) if len(chosen) else ():
+                tile = replace(self, index=index[chosen[part]]).to_dense(np.sqrt(sign * weights[chosen[part]]))
+                add_squares(tile, sign, out)
+
+    def _dot(self, index: Indices, w: Floats, out: Floats) -> None:
+        _dot_by_fours(self.storage[0], self.shift, index, w, out)
+
+    def _combine(self, index: Indices, factors: Floats, out: Floats) -> None:
+        _combine_by_fours(self.storage[0], self.shift, index, factors, out)
+
+    def inner(self, other: Self) -> Floats:
+        def add_columns(columns: slice) -> Floats:
+            left = self._columns(columns)
+            return left @ (left if other is self else other._columns(columns)).T
+
+        parts = slices_of(self.n_columns, max(_TILE // max(len(self), len(other), 1), 256))
+        threads = self._useful_threads(self.size * (1 + len(other) / 30))
+        total = np.zeros((len(self), len(other)))
+        for batch in slices_of(len(parts), threads):
+            for product in in_parallel(add_columns, parts[batch], threads):
+                total += product
+        return total
+
+    def _columns(self, columns: slice) -> Floats:
+        values, shift = self.storage
+        if columns.stop - columns.start == self.n_columns:
+            return self.to_dense()
+        tile = values[self.index, columns].astype(np.float64, copy=False)
+        tile -= shift[columns]
+        return tile
+
+
+# Reading four rows at once keeps more loads in flight, and a pass is bound by memory.
+
+
+@compiled
+def _dot_by_fours(values: Array, shift: Floats, index: Indices, w: Floats, out: Floats) -> None:
+    last = len(index) - 1
+    for i in range(0, len(index), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        first, second, third, fourth = index[i], index[j], index[k], index[m]
+        a = b = c = d = 0.0
+        for column in range(len(w)):
+            a += (values[first, column] - shift[column]) * w[column]
+            b += (values[second, column] - shift[column]) * w[column]
+            c += (values[third, column] - shift[column]) * w[column]
+            d += (values[fourth, column] - shift[column]) * w[column]
+        out[m], out[k], out[j], out[i] = d, c, b, a
+
+
+@compiled
+def _combine_by_fours(values: Array, shift: Floats, index: Indices, factors: Floats, out: Floats) -> None:
+    first = second = third = fourth = index[0] if len(index) else 0
+    a = b = c = d = 0.0
+    waiting = 0
+    for i in range(len(index)):
+        if factors[i] != 0:
+            first, second, third, fourth = index[i], first, second, third
+            a, b, c, d = factors[i], a, b, c
+            waiting += 1
+        if waiting == 4 or (waiting and i == len(index) - 1):
+            for column in range(len(out)):
+                centre = shift[column]
+                out[column] += (
+                    a * (values[first, column] - centre)
+                    + b * (values[second, column] - centre)
+                    + c * (values[third, column] - centre)
+                    + d * (values[fourth, column] - centre)
+                )
+            first = second = third = fourth = index[i]
+            a = b = c = d = 0.0
+            waiting = 0

@@ -1,0 +1,179 @@
+"""The interface between data and solvers, and the products that every storage computes in the same way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from widemargin._compiled import WORK_PER_CALL, compiled
+from widemargin._matrix.access import Storage, entry, row_span
+from widemargin._threads import even_slices, in_parallel, slices_of
+from widemargin._types import Array, Floats, Indices
+
+# Below this many entries a thread's share takes less time than waking the thread.
+_WORK_PER_THREAD = 250_000
+_COPY_BYTES = 2**21
+
+
+@dataclass(frozen=True, eq=False)
+class Rows(ABC):
+    """Some rows of a matrix, less a constant row `shift`. All results are float64.
+
+    Taking rows and centring make views: the matrix itself is neither copied nor changed.
+    """
+
+    storage: Storage
+    index: Indices
+    n_columns: int
+    row_length: float
+    threads: int
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def size(self) -> float:
+        """About how many entries a pass over these rows reads."""
+        return len(self) * self.row_length
+
+    @property
+    @abstractmethod
+    def gram_cost(self) -> float:
+        """The time that one row adds to `add_gram`, in units of one entry of a pass."""
+
+    @property
+    @abstractmethod
+    def shift(self) -> Floats: ...
+
+    @abstractmethod
+    def centred(self) -> Self:
+        """The same rows, shifted so that no column has an offset that would cost digits."""
+
+    @abstractmethod
+    def inner(self, other: Self) -> Floats:
+        """The inner product of each of these rows with each of the other's."""
+
+    @abstractmethod
+    def _dot(self, index: Indices, w: Floats, out: Floats) -> None: ...
+
+    @abstractmethod
+    def _combine(self, index: Indices, factors: Floats, out: Floats) -> None: ...
+
+    @abstractmethod
+    def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None: ...
+
+    def take(self, positions: Indices | slice) -> Self:
+        return replace(self, index=np.ascontiguousarray(self.index[positions]))
+
+    def on_threads(self, threads: int) -> Self:
+        return self if threads == self.threads else replace(self, threads=threads)
+
+    def dot(self, w: Floats) -> Floats:
+        """X w."""
+        out = np.empty(len(self))
+        self._for_each(lambda part: self._dot(self.index[part], w, out[part]))
+        return out
+
+    def combine(self, factors: Floats) -> Floats:
+        """X' factors. Rows whose factor is zero are not read."""
+        return self._accumulate(self._combine, factors, np.zeros(self.n_columns), self.row_length)
+
+    def add_gram(self, weights: Floats, out: Floats) -> None:
+        """Add X' diag(weights) X to the upper triangle of `out`."""
+        self._accumulate(self._add_gram, weights, out, self.gram_cost)
+
+    def column_squares(self, weights: Floats) -> Floats:
+        """The diagonal of X' diag(weights) X."""
+        return self._accumulate(
+            partial(_column_squares, self.storage), weights, np.zeros(self.n_columns), self.row_length
+        )
+
+    @cached_property
+    def squared_norms(self) -> Floats:
+        out = np.empty(len(self))
+        self._for_each(lambda part: _squared_norms(self.storage, self.index[part], out[part]))
+        return out
+
+    def to_dense(self, scales: Floats | None = None, dtype: Any = np.float64) -> Floats:
+        """A copy of the rows, each times its scale."""
+        out = np.zeros((len(self), self.n_columns), dtype)
+        _copy(self.storage, self.index, np.ones(len(self)) if scales is None else scales, out)
+        return out
+
+    def _useful_threads(self, work: float) -> int:
+        return max(1, min(self.threads, int(work / _WORK_PER_THREAD)))
+
+    def _for_each(self, action: Callable[[slice], None]) -> None:
+        if self.size < 2 * _WORK_PER_THREAD:
+            action(slice(None))
+            return
+        threads = self._useful_threads(self.size)
+        in_parallel(action, even_slices(len(self), threads * int(1 + self.size / WORK_PER_CALL)), threads)
+
+    def _accumulate(
+        self,
+        add: Callable[[Indices, Floats, Floats], None],
+        factors: Floats,
+        out: Floats,
+        row_cost: float,
+    ) -> Floats:
+        """Sum over rows. Each thread has a fixed share, so the rounding does not depend on timing."""
+        if len(self) * row_cost < 2 * _WORK_PER_THREAD:
+            add(self.index, factors, out)
+            return out
+        used = np.flatnonzero(factors != 0)
+        index, factors = (self.index, factors) if len(used) == len(self) else (self.index[used], factors[used])
+        threads = self._useful_threads(len(used) * row_cost - 4 * out.size)
+        totals = [out, *(np.zeros_like(out) for _ in range(threads - 1))]
+        for batch in slices_of(len(used), int(threads * WORK_PER_CALL / row_cost)):
+            shares = zip(np.array_split(index[batch], threads), np.array_split(factors[batch], threads), strict=True)
+            jobs = [(*share, total) for share, total in zip(shares, totals, strict=True)]
+            in_parallel(lambda job: add(*job), jobs, threads)
+        for total in totals[1:]:
+            out += total
+        return out
+
+
+def native(values: Array) -> Array:
+    """Values in a type and an order for which loops are already compiled, unless that takes a large copy."""
+    if values.nbytes > _COPY_BYTES:
+        return read_only(values.view(np.uint8) if values.dtype == bool else values)
+    return read_only(np.ascontiguousarray(values, dtype=np.float32 if values.dtype == np.float32 else np.float64))
+
+
+def read_only(array: Array) -> Array:
+    """A view that protects the caller's data. It also gives Numba one type to compile for, writable input or not."""
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@compiled
+def _column_squares(storage: Storage, index: Indices, weights: Floats, out: Floats) -> None:
+    for i in range(len(index)):
+        start, count = row_span(storage, index[i])
+        for offset in range(count):
+            column, value = entry(storage, start, offset)
+            out[column] += weights[i] * value * value
+
+
+@compiled
+def _squared_norms(storage: Storage, index: Indices, out: Floats) -> None:
+    for i in range(len(index)):
+        start, count = row_span(storage, index[i])
+        total = 0.0
+        for offset in range(count):
+            total += entry(storage, start, offset)[1] ** 2
+        out[i] = total
+
+
+@compiled
+def _copy(storage: Storage, index: Indices, scales: Floats, out: Floats) -> None:
+    for i in range(len(index)):
+        start, count = row_span(storage, index[i])
+        for offset in range(count):
+            column, value = entry(storage, start, offset)
+            out[i, column] = scales[i] * value

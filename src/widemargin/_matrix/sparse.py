@@ -1,0 +1,107 @@
+"""Rows of a CSR matrix."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from widemargin._compiled import WORK_PER_CALL, compiled
+from widemargin._matrix.access import Storage, add_row, entry, row_dot, row_span
+from widemargin._matrix.rows import Rows, native, read_only
+from widemargin._threads import in_parallel, slices_of
+from widemargin._types import Floats, Indices, Matrix
+
+_CENTRE_SAMPLE = 16
+
+
+class SparseRows(Rows):
+    @classmethod
+    def of(cls, X: Matrix, threads: int) -> Self:
+        n_rows, n_columns = X.shape
+        # The indices were checked, and unsigned ones spare the loops a sign extension.
+        columns = np.ascontiguousarray(X.indices).view(f"u{X.indices.itemsize}")
+        storage = (native(X.data), read_only(columns), read_only(np.ascontiguousarray(X.indptr)), None)
+        return cls(storage, np.arange(n_rows), n_columns, max(1.0, X.nnz / max(n_rows, 1)), threads)
+
+    @property
+    def gram_cost(self) -> float:
+        return self.row_length * (1 + self.row_length / 2)
+
+    @property
+    def shift(self) -> Floats:
+        return np.zeros(self.n_columns) if self.storage[3] is None else self.storage[3]
+
+    def centred(self) -> Self:
+        """Shift the columns that every row stores. Any other holds a zero, so its offset is within its range."""
+        values, columns, starts, _ = self.storage
+        plain = replace(self, storage=(values, columns, starts, None))
+        sample = plain.take(slice(None, None, -(-len(self) // _CENTRE_SAMPLE)))
+        stored = np.concatenate([columns[starts[row] : starts[row + 1]] for row in sample.index])
+        if not (np.unique(stored, return_counts=True)[1] == len(sample)).any():
+            return plain
+        counts = np.zeros(self.n_columns)
+        _count_stored(plain.storage, self.index, counts)
+        shift = np.where(counts == len(self), sample.combine(np.ones(len(sample))) / len(sample), 0.0)
+        return replace(self, storage=(values, columns, starts, shift)) if shift.any() else plain
+
+    def _dot(self, index: Indices, w: Floats, out: Floats) -> None:
+        _dot(self.storage, index, w, out)
+
+    def _combine(self, index: Indices, factors: Floats, out: Floats) -> None:
+        _combine(self.storage, index, factors, out)
+
+    def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None:
+        _add_gram(self.storage, index, weights, out)
+
+    def inner(self, other: Self) -> Floats:
+        out = np.empty((len(self), len(other)))
+        threads = self._useful_threads(len(self) * other.size)
+
+        def fill(part: slice) -> None:
+            _inner(self.storage, self.index[part], other.storage, other.index, np.zeros(self.n_columns), out[part])
+
+        batch = min(WORK_PER_CALL / max(other.size, 1), len(self) / threads + 1)
+        in_parallel(fill, slices_of(len(self), int(batch)), threads)
+        return out
+
+
+@compiled
+def _count_stored(storage: Storage, index: Indices, out: Floats) -> None:
+    for i in range(len(index)):
+        start, count = row_span(storage, index[i])
+        for offset in range(count):
+            out[entry(storage, start, offset)[0]] += 1
+
+
+@compiled
+def _dot(storage: Storage, index: Indices, w: Floats, out: Floats) -> None:
+    for i in range(len(index)):
+        out[i] = row_dot(storage, index[i], w)
+
+
+@compiled
+def _combine(storage: Storage, index: Indices, factors: Floats, out: Floats) -> None:
+    for i in range(len(index)):
+        if factors[i] != 0:
+            add_row(storage, index[i], factors[i], out)
+
+
+@compiled
+def _add_gram(storage: Storage, index: Indices, weights: Floats, out: Floats) -> None:
+    """Each row's columns are sorted, so this fills the upper triangle."""
+    for i in range(len(index)):
+        start, count = row_span(storage, index[i])
+        for first in range(count):
+            column, value = entry(storage, start, first)
+            for second in range(first, count):
+                other_column, other_value = entry(storage, start, second)
+                out[column, other_column] += weights[i] * value * other_value
+
+
+@compiled
+def _inner(left: Storage, left_index: Indices, right: Storage, right_index: Indices, row: Floats, out: Floats) -> None:
+    for i in range(len(left_index)):
+        add_row(left, left_index[i], 1.0, row)
+        for j in range(len(right_index)):
+            out[i, j] = row_dot(right, right_index[j], row)
+        add_row(left, left_index[i], -1.0, row)

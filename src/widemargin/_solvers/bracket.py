@@ -1,0 +1,89 @@
+"""The best bounds found so far. Solvers only propose iterates: what is claimed about them is decided here."""
+
+import math
+
+import numpy as np
+
+from widemargin._certificate import Certificate, Status, relative_gap
+from widemargin._losses import exactly_balanced
+from widemargin._solvers.problem import Iterate, Problem, Solution
+from widemargin._types import EPSILON, Floats
+
+
+class Bracket:
+    """The best model and the best feasible multipliers. They need not come from the same iterate."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        origin: Floats = np.zeros(problem.rows.n_columns)
+        self.w, self.b, self.residual = origin, 0.0, problem.loss.target
+        self.beta: Floats = np.zeros(len(problem.rows))
+        self.combination = origin
+        self.primal, self.dual = problem.loss.total(self.residual), 0.0
+        # The gap of the last iterate offered, and the part of it that is due to w differing from X' beta.
+        self.latest_gap, self.latest_mismatch = 1.0, 0.0
+
+    @property
+    def gap(self) -> float:
+        return relative_gap(self.primal, self.dual)
+
+    @property
+    def best(self) -> Iterate:
+        return Iterate(self.w, self.b, self.residual, self.beta, self.combination)
+
+    def offer(self, iterate: Iterate) -> None:
+        problem = self.problem
+        w, b, residual, beta, combination = iterate
+        primal, w, b, residual = self._cheapest_scaling(w, b, residual)
+        if primal < self.primal or (primal == self.primal and np.isfinite(w).all()):
+            self.primal, self.w, self.b, self.residual = primal, w, b, residual
+        if problem.has_free_intercept:
+            beta = problem.loss.balanced(beta)
+            combination = combination + problem.rows.combine(beta - iterate.beta)
+        dual = problem.dual(beta, combination)
+        if dual > self.dual:
+            self.dual, self.beta, self.combination = dual, beta, combination
+        self.latest_gap = relative_gap(primal, dual)
+        mismatch = iterate.w - combination
+        self.latest_mismatch = 0.5 * float(mismatch @ mismatch) / primal if primal else 0.0
+
+    def solution(self, tol: float, otherwise: Status, rounds: int) -> Solution:
+        """The answer in the caller's coordinates, with both bounds computed from the very numbers returned."""
+        problem, loss = self.problem, self.problem.loss
+        w, b, residual, beta = self.w, self.b, self.residual, self.beta
+        if problem.has_free_intercept:
+            reach = loss.cap * loss.weight
+            beta = exactly_balanced(beta, reach)
+            if not loss.squared and not _pins_intercept(beta, reach):
+                move = loss.best_intercept(residual)
+                _, w, b, residual = self._cheapest_scaling(w, b + move, residual - move)
+        # Undoing the shift rounds the intercept, which matters under a large offset.
+        carried = problem.rows.shift.astype(np.longdouble) @ w if problem.rows.shift.any() else np.longdouble(0)
+        intercept = float(b - carried)
+        primal = problem.penalty(w, b) + loss.total(residual - float(intercept + carried - b))
+        dual = problem.dual(beta, problem.rows.combine(beta))
+        status = Status.OPTIMAL if relative_gap(primal, dual) <= tol else otherwise
+        return Solution(w, intercept, residual, beta, Certificate(float(primal), dual, status), rounds)
+
+    def _cheapest_scaling(self, w: Floats, b: float, residual: Floats) -> tuple[float, Floats, float, Floats]:
+        """A separating model can be stretched until no row has slack. With a large C, even rounding error is dear."""
+        problem, loss = self.problem, self.problem.loss
+        penalty = problem.penalty(w, b)
+        primal = penalty + loss.total(residual)
+        margin = loss.margin(residual)
+        if margin <= 0:
+            return primal, w, b, residual
+        score_error = min(8 * EPSILON * (1 + math.sqrt(2 * penalty * problem.rows.squared_norms.max())), 1e-10)
+        score_error += EPSILON * abs(float(problem.rows.shift @ w))
+        scale = (1 + score_error) / margin
+        risk = 0.0 if margin >= 1 + score_error / 2 else loss.C * score_error ** (1 + loss.squared)
+        if scale**2 * penalty >= primal + (risk if risk > 4 * score_error * penalty else 0.0):
+            return primal, w, b, residual
+        stretched = scale * residual - (scale - 1) * loss.target
+        return scale**2 * penalty + loss.total(stretched), scale * w, scale * b, stretched
+
+
+def _pins_intercept(beta: Floats, reach: Floats) -> bool:
+    """Whether some row is clearly inside its box. Such a row lies on the margin, which leaves b no freedom."""
+    size = np.abs(beta)
+    return bool(((size > 1e-6 * size.max()) & (size < (1 - 1e-6) * reach)).any())
