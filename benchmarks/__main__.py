@@ -10,6 +10,10 @@ from benchmarks.table import run_suite
 SUITES = {
     "linear": linear.hinge,
     "squared-hinge": linear.squared_hinge,
+    "logistic": linear.logistic,
+    "regression": linear.regression,
+    "perceptron": linear.perceptron,
+    "separability": linear.separability,
     "hard-margin": linear.hard_margin,
     "hard-margin-svc": partial(linear.hard_margin, peer="SVC(C=1e12)"),
 }

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn import svm
+from scipy.optimize import linprog
+from scipy.special import entr, log_softmax
+from sklearn import linear_model, svm
 
 import widemargin
 from benchmarks.measure import Contender
@@ -136,3 +138,71 @@ def hard_margin(load: Load, peer: str = "Clarabel") -> Iterator[Race]:
 
 def _libsvm_hard_margin(X: Any, y: np.ndarray, judge: Callable[[Any], Any]) -> Contender:
     return Contender(lambda: svm.SVC(kernel="linear", C=1e12).fit(X, y), judge)
+
+
+def _logistic_bounds(model: Any, X: Any, y: np.ndarray) -> np.ndarray:
+    """The primal objective at C = 1, and the dual objective of the model's own probabilities."""
+    scores = X @ model.coef_.T + model.intercept_
+    logs = log_softmax(np.c_[0 * scores, scores] if scores.shape[1] == 1 else scores, axis=1)
+    is_own = y[:, None] == model.classes_
+    beta = (is_own - np.exp(logs))[:, -len(model.coef_) :]
+    # The multipliers sum to zero only nearly, and the intercept is the price of the rest.
+    dual = entr(np.exp(logs)).sum() - 0.5 * np.sum((X.T @ beta) ** 2) - beta.sum(axis=0) @ model.intercept_
+    return np.array([0.5 * np.sum(model.coef_**2) - logs[is_own].sum(), dual])
+
+
+def logistic(load: Load) -> Iterator[Race]:
+    for name in ("a9a", "covtype", "covtype_raw", "shirt", "news", "fashion20k"):
+        X, y = load(name)
+        judge = partial(_logistic_bounds, X=X, y=y)
+        unable = {"news": "newton-cholesky", "fashion20k": "liblinear"}.get(name)
+        peers = {
+            solver: None
+            if solver == unable
+            else fitting(partial(linear_model.LogisticRegression, solver=solver), X, y, judge)
+            for solver in ("lbfgs", "newton-cholesky", "liblinear")
+        }
+        yield Race(name, fitting(widemargin.LogisticRegression, X, y, judge), peers, certified, excess)
+
+
+def regression(load: Load) -> Iterator[Race]:
+    X, y = load("cadata")
+    for loss, power in (("epsilon_insensitive", 1), ("squared_epsilon_insensitive", 2)):
+
+        def judge(model: Any, power: int = power) -> np.ndarray:
+            primal = 0.5 * model.coef_ @ model.coef_ + np.sum(np.abs(y - model.predict(X)) ** power)
+            if not hasattr(model, "certificate_"):
+                return np.array([primal, np.nan])
+            beta, rows = model.dual_coef_[0], model.support_
+            return np.array(
+                [primal, y[rows] @ beta - 0.5 * np.sum((beta @ X[rows]) ** 2) - (power - 1) * beta @ beta / 4]
+            )
+
+        ours, peer = (fitting(partial(library.LinearSVR, loss=loss), X, y, judge) for library in (widemargin, svm))
+        yield Race(f"cadata, {loss}", ours, {"LinearSVR": peer}, certified, excess)
+
+
+def _twenty_more_passes(make: Callable[[], Any], X: Any, y: np.ndarray) -> Contender:
+    model = make().partial_fit(X, y, classes=np.unique(y))
+    return Contender(lambda: [model.partial_fit(X, y) for _ in range(20)])
+
+
+def perceptron(load: Load) -> Iterator[Race]:
+    for name in ("a9a", "covtype", "skin", "shirt", "news"):
+        X, y = load(name)
+        ours, peer = (partial(_twenty_more_passes, library.Perceptron, X, y) for library in (widemargin, linear_model))
+        yield Race(f"{name}, 20 passes", ours, {"Perceptron": peer})
+
+
+def _highs(X: Any, y: np.ndarray) -> Contender:
+    """Konis's test: maximise the sum of the signed scores, keeping each of them at least zero."""
+    A = sp.csr_matrix(sp.diags(y) @ sp.hstack([sp.csr_matrix(X), np.ones((len(y), 1))]))
+    return Contender(lambda: linprog(-np.ravel(A.sum(axis=0)), A_ub=-A, b_ub=np.zeros(len(y)), bounds=(-1, 1)))
+
+
+def separability(load: Load) -> Iterator[Race]:
+    for name in ("a9a", "covtype_raw"):
+        X, y = load(name)
+        decide = partial(widemargin.separability, X, y)
+        ours = partial(Contender, decide, lambda answer: answer.verdict, decide)
+        yield Race(name, ours, {"HiGHS": partial(_highs, X, y)}, str)

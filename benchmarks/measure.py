@@ -1,5 +1,6 @@
 """Timing one contender in a process of its own, so that it can be stopped and its memory read. Linux only."""
 
+import ctypes
 import math
 import multiprocessing
 import re
@@ -39,6 +40,7 @@ def _child(build: Callable[[], Contender], pipe: Any) -> None:
     warnings.simplefilter("ignore")
     contender = build()
     contender.warm_up()
+    ctypes.CDLL(None).malloc_trim(0)  # Freed pages would hide the next allocations.
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
     before, times = _memory("VmRSS"), []
     pipe.send("ready")

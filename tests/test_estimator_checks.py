@@ -1,12 +1,23 @@
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from widemargin import SVC, LinearSVC
+import widemargin as wm
 
-ESTIMATORS = [SVC(kernel="linear"), LinearSVC(), LinearSVC(loss="hinge")]
+ESTIMATORS = [
+    *(wm.SVC(kernel="linear"), wm.LinearSVC(), wm.LinearSVC(loss="hinge"), wm.SVR(kernel="linear"), wm.LinearSVR()),
+    *(wm.LogisticRegression(), wm.Perceptron(max_iter=50), wm.LinearDiscriminantAnalysis()),
+    wm.LinearDiscriminantAnalysis(shrinkage="auto"),
+]
+
+
+def expected_failures(estimator):
+    if not isinstance(estimator, wm.Perceptron):
+        return {}
+    reason = "the perceptron's answer depends on the order of its updates"
+    return {f"check_sample_weight_equivalence_on_{storage}_data": reason for storage in ("dense", "sparse")}
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

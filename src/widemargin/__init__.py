@@ -9,24 +9,40 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from widemargin._certificate import Certificate as Certificate
     from widemargin._errors import NotSeparableError as NotSeparableError
+    from widemargin._errors import SeparationWarning as SeparationWarning
+    from widemargin._estimators.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
     from widemargin._estimators.linear_svm import LinearSVC as LinearSVC
+    from widemargin._estimators.linear_svm import LinearSVR as LinearSVR
+    from widemargin._estimators.logistic import LogisticRegression as LogisticRegression
+    from widemargin._estimators.perceptron import Perceptron as Perceptron
     from widemargin._estimators.svc import SVC as SVC
+    from widemargin._estimators.svr import SVR as SVR
     from widemargin._files.libsvm_text import read_libsvm as read_libsvm
     from widemargin._files.model_file import load as load
     from widemargin._files.model_file import save as save
     from widemargin._geometry import Hyperplane as Hyperplane
+    from widemargin._separability import Separability as Separability
+    from widemargin._separability import separability as separability
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "Certificate": "_certificate",
     "Hyperplane": "_geometry",
+    "LinearDiscriminantAnalysis": "_estimators.discriminant",
     "LinearSVC": "_estimators.linear_svm",
+    "LinearSVR": "_estimators.linear_svm",
+    "LogisticRegression": "_estimators.logistic",
     "NotSeparableError": "_errors",
+    "Perceptron": "_estimators.perceptron",
     "SVC": "_estimators.svc",
+    "SVR": "_estimators.svr",
+    "Separability": "_separability",
+    "SeparationWarning": "_errors",
     "load": "_files.model_file",
     "read_libsvm": "_files.libsvm_text",
     "save": "_files.model_file",
+    "separability": "_separability",
 }
 
 __all__ = list(_HOMES)

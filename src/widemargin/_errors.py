@@ -20,3 +20,7 @@ class NotSeparableError(ValueError):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (str(self), self.hull_weights, self.point)
+
+
+class SeparationWarning(UserWarning):
+    """An unpenalised logistic fit has no finite optimum, because a hyperplane separates some of the rows."""

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import validate_data
@@ -78,20 +79,21 @@ class Estimator(BaseEstimator):
         return True
 
     def _training_set(self, X: Matrix, y: Any, sample_weight: Any) -> TrainingSet:
-        classifies = isinstance(self, ClassifierMixin)
-        X, y = validate_data(
-            self, sound_sparse(X), y, accept_sparse="csr", dtype=NUMERIC_TYPES, ensure_all_finite=False
-        )
-        if not classifies:
-            y = np.ascontiguousarray(y, dtype=np.float64)
-            if not np.abs(y).max() < 1e140:
-                raise ValueError("Input y contains NaN, infinity, or a value too large to square in float64.")
-        weight, threads = row_weights(sample_weight, len(y)), thread_count(getattr(self, "n_jobs", None))
-        data = TrainingSet.of(X, y, weight, threads, self._centres_rows)
-        if classifies:
+        data = self._weighted_rows(X, y, sample_weight)
+        if isinstance(self, ClassifierMixin):
             data, self.class_weight_ = data.with_classes(getattr(self, "class_weight", None), self._centres_rows)
             self.classes_: Any = data.classes
         return data
+
+    def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
+        X, y = validate_data(
+            self, sound_sparse(X), y, reset=reset, accept_sparse="csr", dtype=NUMERIC_TYPES, ensure_all_finite=False
+        )
+        if not isinstance(self, ClassifierMixin):
+            y = np.ascontiguousarray(y, dtype=np.float64)
+            if not np.abs(y).max() < 1e140:
+                raise ValueError("Input y contains NaN, infinity, or a value too large to square in float64.")
+        return TrainingSet.of(X, y, row_weights(sample_weight, len(y)), thread_count(self.n_jobs), self._centres_rows)
 
     def _checked(self, X: Matrix) -> Matrix:
         """Rows to predict, as an array or a CSR matrix."""
@@ -127,10 +129,10 @@ class CertifiedEstimator(Estimator):
     def _effective_C(self, data: TrainingSet) -> float:
         return float(self.C) / (float(data.sample_weight.sum()) if self.reduction == "mean" else 1.0)
 
-    def _keep_certificates(self, certificates: Sequence[Certificate], tol: float) -> None:
+    def _keep_certificates(self, certificates: Sequence[Certificate], tol: float, is_explained: bool = False) -> None:
         self.certificates_ = list(certificates)
         self.certificate_ = worst = worst_of(certificates)
-        if worst.status in _ADVICE:
+        if worst.status in _ADVICE and not is_explained:
             warn(
                 f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
                 f"It holds the best model found. {_ADVICE[worst.status]}",
@@ -170,6 +172,22 @@ class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
     def predict(self, X: Matrix) -> Any:
         """The class with the largest score."""
         return labels_of(self.decision_function(X), self.classes_)
+
+
+class SoftmaxClassifierMixin(LinearClassifierMixin):
+    """For classifiers whose scores are log probabilities, up to a constant."""
+
+    def predict_log_proba(self, X: Matrix) -> Floats:
+        """The logarithm of each class's probability."""
+        return log_probabilities(self.decision_function(X))
+
+    def predict_proba(self, X: Matrix) -> Floats:
+        """Each class's probability, in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(X))
+
+
+def log_probabilities(scores: Floats) -> Floats:
+    return log_expit(np.column_stack([-scores, scores])) if scores.ndim == 1 else log_softmax(scores, axis=1)
 
 
 def labels_of(scores: Floats, classes: Any) -> Any:

@@ -10,7 +10,7 @@ from widemargin._estimators.svm import SupportVectorMachine
 from widemargin._estimators.tasks import Task
 from widemargin._estimators.training import TrainingSet
 from widemargin._solvers.problem import Solution
-from widemargin._types import Matrix
+from widemargin._types import Floats, Matrix
 
 
 class KernelMachine(SupportVectorMachine):
@@ -24,6 +24,10 @@ class KernelMachine(SupportVectorMachine):
                 "support_vectors_ was not copied, to save memory, and X has changed since the fit. Use support_."
             )
         return self._support_rows
+
+    def _scores(self, X: Matrix) -> Floats:
+        """One column for each task."""
+        return self._linear_scores(self._checked(X))
 
     def _keep(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution], tol: float) -> None:
         super()._keep(data, tasks, solutions, tol)

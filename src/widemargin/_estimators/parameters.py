@@ -68,6 +68,8 @@ RULES: dict[str, Rule] = {
     "warm_start": FLAG,
 }
 
+FINITE_C: Mapping[str, Rule] = {"C": Rule(POSITIVE.accepts, "a positive number (np.inf is only for SVC and LinearSVC)")}
+
 
 def check_parameters(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
     for name, rule in {**RULES, **own_rules}.items():

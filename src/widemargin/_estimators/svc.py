@@ -28,15 +28,12 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
         For more, each class's votes plus a fraction that breaks ties; or, under `decision_function_shape="ovo"`, the
         score of each pair, positive for its first class.
         """
-        scores = self._pair_scores(X)
+        scores = self._scores(X)
         return scores if self.decision_function_shape == "ovo" and scores.shape[1] > 1 else self._by_class(scores)
 
     def predict(self, X: Matrix) -> Any:
         """The class that wins the most pairs. The sum of its scores breaks a tie."""
-        return labels_of(self._by_class(self._pair_scores(X)), self.classes_)
-
-    def _pair_scores(self, X: Matrix) -> Floats:
-        return self._linear_scores(self._checked(X))
+        return labels_of(self._by_class(self._scores(X)), self.classes_)
 
     def _by_class(self, scores: Floats) -> Floats:
         count = len(self.classes_)

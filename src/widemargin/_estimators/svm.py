@@ -35,6 +35,10 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         return self._intercept_freedom == FREE_INTERCEPT
 
     @property
+    def _centres_targets(self) -> bool:
+        return self._intercept_freedom == FREE_INTERCEPT
+
+    @property
     def margin_(self) -> float:
         """1 / |w| for two classes: the distance from the boundary to the edge of the margin band."""
         if len(getattr(self, "classes_", ())) != 2:
@@ -49,15 +53,18 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         tasks = self._tasks(data)
         with self._limits() as limits:
             solutions = solve_linear(data, tasks, self._intercept_freedom, limits, self._starts(data, tasks))
-        self.coef_ = np.array([solution.w for solution in solutions])
+        self._keep_normals(np.array([solution.w for solution in solutions]))
         self._keep(data, tasks, solutions, limits.tol)
+
+    def _keep_normals(self, normals: Floats) -> None:
+        self.coef_ = normals
 
     def _keep(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution], tol: float) -> None:
         is_support = np.zeros(len(data.rows), dtype=bool)
         for task, solution in zip(tasks, solutions, strict=True):
             is_support[task.positions[solution.beta != 0]] = True
         self._keep_support(data, np.flatnonzero(is_support), tasks, solutions)
-        self.intercept_ = np.array([solution.b for solution in solutions])
+        self.intercept_ = np.array([fit.b + task.target_offset for task, fit in zip(tasks, solutions, strict=True)])
         self.n_iter_: Any = max(solution.rounds for solution in solutions)
         self._fitted_C = tasks[0].loss.C
         self._keep_certificates([solution.certificate for solution in solutions], tol)
@@ -87,13 +94,20 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
             beta[self.support_[places]] = multipliers
             w = normals[number].copy() if normals.shape[1] == n_columns else np.zeros(n_columns)
             starts.append(
-                Start(w, float(self.intercept_[number]), beta[data.rows.index[task.positions]], self._fitted_C)
+                Start(
+                    w,
+                    float(self.intercept_[number]) - task.target_offset,
+                    beta[data.rows.index[task.positions]],
+                    self._fitted_C,
+                )
             )
         return starts
 
     def _warn_if_degenerate(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution]) -> None:
         pairs = list(zip(tasks, solutions, strict=True))
-        if all((np.abs(fit.beta) >= (1 - 1e-9) * task.loss.cap * task.loss.weight).all() for task, fit in pairs):
+        if tasks[0].loss.one_sided and all(
+            (np.abs(fit.beta) >= (1 - 1e-9) * task.loss.cap * task.loss.weight).all() for task, fit in pairs
+        ):
             warn(
                 "Every row is a support vector at its bound, so the model only compares the classes' means. "
                 "C is too small for the scale of these data: raise it."

@@ -59,6 +59,14 @@ class TrainingSet:
             data = replace(data, target=(kept.cumsum() - 1)[codes], classes=classes[kept])
         return data.without_weightless_rows(centre), per_class[kept]
 
+    def with_known_classes(self, classes: Array, per_class: Floats) -> Self:
+        """Encode labels among classes that were fixed beforehand. Not all of them need occur."""
+        if not (is_known := np.isin(self.target, classes)).all():
+            raise ValueError(f"y holds {self.target[~is_known].tolist()[0]!r}, which is not in {classes.tolist()}.")
+        codes = np.searchsorted(classes, self.target)
+        data = replace(self, target=codes, weight=self.sample_weight * per_class[codes], classes=classes)
+        return data.without_weightless_rows(centre=False)
+
 
 def encode_labels(y: Array) -> tuple[Array, Indices]:
     """The distinct labels in order, and each row's position among them."""

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.utils import Bunch
 
 from widemargin._certificate import Certificate, Status
 from widemargin._estimators.support_vectors import BorrowedRows
@@ -15,8 +16,8 @@ from widemargin._types import Array
 
 # A file names a class by its key alone, so that classes can move without breaking old files.
 _MODULES = {
-    "LinearSVC": "widemargin",
-    "SVC": "widemargin",
+    **dict.fromkeys(("SVC", "SVR", "LinearSVC", "LinearSVR"), "widemargin"),
+    **dict.fromkeys(("LogisticRegression", "Perceptron", "LinearDiscriminantAnalysis"), "widemargin"),
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",
     "MinMaxScaler": "sklearn.preprocessing",
@@ -50,6 +51,8 @@ class Encoder:
                 return [self.encode(item) for item in value]
             case tuple():
                 return {"tuple": self.encode(list(value))}
+            case Bunch():
+                return {"bunch": self.encode(dict(value))}
             case dict():
                 return {"dict": [self.encode([key, item]) for key, item in value.items()]}
             case np.ndarray() if value.dtype == object:
@@ -97,6 +100,8 @@ class Decoder:
                 return tuple(items)
             case "dict", pairs:
                 return dict(pairs)
+            case "bunch", fields:
+                return Bunch(**fields)
             case "array", [dtype, shape]:
                 return self._array(dtype, shape)
             case "scalar", [dtype, _]:

@@ -1,5 +1,6 @@
 """Rows of a NumPy array."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
 
@@ -50,6 +51,27 @@ class DenseRows(Rows):
 
     def _combine(self, index: Indices, factors: Floats, out: Floats) -> None:
         _combine_by_fours(self.storage[0], self.shift, index, factors, out)
+
+    def dot_many(self, vectors: Floats) -> Floats:
+        if len(vectors) < 3:
+            return super().dot_many(vectors)
+        return np.hstack(self._map_tiles(lambda _, tile: vectors @ tile.T))
+
+    def combine_many(self, factors: Floats) -> Floats:
+        if len(factors) < 3:
+            return super().combine_many(factors)
+        return np.sum(self._map_tiles(lambda part, tile: factors[:, part] @ tile), axis=0)
+
+    def _map_tiles(self, function: Callable[[slice, Floats], Floats]) -> list[Floats]:
+        parts = slices_of(len(self), max(_TILE // 4 // self.n_columns, 64))
+        return in_parallel(
+            lambda part: function(part, self.take(part).to_dense()), parts, self._useful_threads(self.size)
+        )
+
+    def to_matrix(self, column_scales: Floats | float = 1.0) -> Floats:
+        matrix = self.to_dense()
+        matrix *= column_scales
+        return matrix
 
     def inner(self, other: Self) -> Floats:
         def add_columns(columns: slice) -> Floats:

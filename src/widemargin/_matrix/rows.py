@@ -11,7 +11,7 @@ import numpy as np
 from widemargin._compiled import WORK_PER_CALL, compiled
 from widemargin._matrix.access import Storage, entry, row_span
 from widemargin._threads import even_slices, in_parallel, slices_of
-from widemargin._types import Array, Floats, Indices
+from widemargin._types import Array, Floats, Indices, Matrix
 
 # Below this many entries a thread's share takes less time than waking the thread.
 _WORK_PER_THREAD = 250_000
@@ -57,6 +57,10 @@ class Rows(ABC):
         """The inner product of each of these rows with each of the other's."""
 
     @abstractmethod
+    def to_matrix(self, column_scales: Floats | float = 1.0) -> Matrix:
+        """A float64 copy in the same kind of storage, with each column times its scale."""
+
+    @abstractmethod
     def _dot(self, index: Indices, w: Floats, out: Floats) -> None: ...
 
     @abstractmethod
@@ -66,7 +70,11 @@ class Rows(ABC):
     def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None: ...
 
     def take(self, positions: Indices | slice) -> Self:
-        return replace(self, index=np.ascontiguousarray(self.index[positions]))
+        return self.with_index(self.index[positions])
+
+    def with_index(self, index: Indices) -> Self:
+        """Other rows of the same matrix."""
+        return replace(self, index=np.ascontiguousarray(index))
 
     def on_threads(self, threads: int) -> Self:
         return self if threads == self.threads else replace(self, threads=threads)
@@ -80,6 +88,14 @@ class Rows(ABC):
     def combine(self, factors: Floats) -> Floats:
         """X' factors. Rows whose factor is zero are not read."""
         return self._accumulate(self._combine, factors, np.zeros(self.n_columns), self.row_length)
+
+    def dot_many(self, vectors: Floats) -> Floats:
+        """`dot` for each row of `vectors`."""
+        return np.array([self.dot(w) for w in vectors])
+
+    def combine_many(self, factors: Floats) -> Floats:
+        """`combine` for each row of `factors`."""
+        return np.array([self.combine(each) for each in factors])
 
     def add_gram(self, weights: Floats, out: Floats) -> None:
         """Add X' diag(weights) X to the upper triangle of `out`."""

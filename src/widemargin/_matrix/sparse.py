@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin._compiled import WORK_PER_CALL, compiled
 from widemargin._matrix.access import Storage, add_row, entry, row_dot, row_span
@@ -52,6 +53,15 @@ class SparseRows(Rows):
 
     def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None:
         _add_gram(self.storage, index, weights, out)
+
+    def to_matrix(self, column_scales: Floats | float = 1.0) -> Matrix:
+        values, columns, starts, _ = self.storage
+        lengths = starts[self.index + 1] - starts[self.index]
+        new_starts = np.concatenate([[0], lengths.cumsum()])
+        places = np.repeat(starts[self.index] - new_starts[:-1], lengths) + np.arange(new_starts[-1])
+        kept = columns[places].view(f"i{columns.itemsize}")
+        data = (values[places] - self.shift[kept]) * np.broadcast_to(column_scales, self.n_columns)[kept]
+        return sp.csr_matrix((data, kept, new_starts), shape=(len(self), self.n_columns))
 
     def inner(self, other: Self) -> Floats:
         out = np.empty((len(self), len(other)))

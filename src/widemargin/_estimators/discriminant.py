@@ -1,0 +1,99 @@
+"""Linear discriminant analysis."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
+
+from widemargin._estimators.base import Estimator, SoftmaxClassifierMixin, warn
+from widemargin._estimators.parameters import FLAG, FRACTION, NATURAL, NONE, NOT_NEGATIVE, Rule, one_of, only
+from widemargin._estimators.training import TrainingSet
+from widemargin._geometry import linear_scores
+from widemargin._solvers.discriminant import ClassRows, discriminant
+from widemargin._types import Floats, Matrix
+
+
+class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, SoftmaxClassifierMixin, TransformerMixin, Estimator):
+    """The best rule for Gaussian classes with one covariance, with the means and the covariance estimated.
+
+    `shrinkage` moves the covariance towards a diagonal one: by a fraction, or by Ledoit and Wolf's estimate under
+    "auto". A standardised direction's standard deviation is taken to be at least `tol`.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "solver": one_of("svd", "lsqr", "eigen"),
+        "shrinkage": FRACTION | one_of("auto", None),
+        "n_components": NATURAL | NONE,
+        "store_covariance": FLAG,
+        "tol": NOT_NEGATIVE,
+        "covariance_estimator": only(None, because="only shrinkage is implemented"),
+    }
+
+    def __init__(
+        self,
+        solver: str = "svd",
+        shrinkage: float | str | None = None,
+        priors: Any = None,
+        n_components: int | None = None,
+        store_covariance: bool = False,
+        tol: float = 1e-4,
+        covariance_estimator: None = None,
+        *,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _fit(self, data: TrainingSet) -> None:
+        members = (np.flatnonzero(data.target == code) for code in range(len(self.classes_)))
+        self._fit_classes([ClassRows(data.rows.take(positions), data.weight[positions]) for positions in members])
+
+    def _fit_classes(self, classes: list[Any]) -> None:
+        most = min(len(classes) - 1, self.n_features_in_)
+        if (self.n_components or 0) > most:
+            raise ValueError(f"n_components cannot be larger than min(n_features, n_classes - 1), which is {most}.")
+        self.priors_ = self._priors(np.array([members.count for members in classes]))
+        fit = discriminant(classes, self.priors_, self.shrinkage, max(self.tol**2, 1e-14), self.store_covariance)
+        self.means_, self.xbar_ = fit.means, fit.centre
+        self.__dict__.pop("covariance_", None)
+        if fit.covariance is not None and (self.store_covariance or self.solver != "svd"):
+            self.covariance_ = fit.covariance
+
+        offsets = fit.means - fit.centre
+        with np.errstate(divide="ignore"):
+            intercept = (
+                np.log(self.priors_) - 0.5 * (offsets * fit.directions).sum(axis=1) - fit.directions @ fit.centre
+            )
+        self.coef_, self.intercept_ = fit.directions, intercept
+        if len(classes) == 2:
+            self.coef_, self.intercept_ = np.diff(fit.directions, axis=0), np.diff(intercept)
+        self._keep_axes(offsets, fit.directions, self.n_components or most)
+
+    def _priors(self, counts: Floats) -> Floats:
+        if self.priors is None:
+            return counts / counts.sum()
+        priors = np.array(self.priors, dtype=np.float64)
+        if priors.shape != counts.shape:
+            raise ValueError(f"priors has shape {priors.shape}, but there are {len(counts)} classes.")
+        if not (np.isfinite(priors).all() and priors.min() >= 0 and priors.any()):
+            raise ValueError("priors must be non-negative and finite, and not all zero.")
+        if abs(priors.sum() - 1) > 1e-5:
+            warn("The priors do not sum to 1, so they were rescaled.")
+        return priors / priors.sum()
+
+    def _keep_axes(self, offsets: Floats, directions: Floats, count: int) -> None:
+        """Fisher's axes: those along which the means spread most, in units of the spread within a class."""
+        roots = np.sqrt(self.priors_)[:, None]
+        values, vectors = np.linalg.eigh((roots * offsets) @ (roots * directions).T)
+        values, vectors = values[::-1], vectors[:, ::-1]
+        values = np.where(values > 1e-14 * values[0], values, 0.0)
+        axes = (roots * directions).T @ vectors[:, :count] / np.sqrt(np.where(values > 0, values, np.inf)[:count])
+        self.scalings_ = axes * np.where(axes[np.abs(axes).argmax(axis=0), np.arange(count)] < 0, -1, 1)
+        self.explained_variance_ratio_ = values[:count] / (values.sum() or 1.0)
+        self._n_features_out = count
+
+    def transform(self, X: Matrix) -> Floats:
+        """The rows' coordinates along Fisher's axes."""
+        return linear_scores(self._checked(X), self.scalings_, -self.xbar_ @ self.scalings_)

@@ -1,0 +1,98 @@
+"""Logistic regression."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from widemargin._estimators.base import CertifiedEstimator, SoftmaxClassifierMixin
+from widemargin._estimators.maximum_likelihood import maximum_likelihood
+from widemargin._estimators.parameters import POSITIVE, Rule, one_of, only
+from widemargin._estimators.training import TrainingSet
+from widemargin._log_losses import log_loss
+from widemargin._solvers.likelihood import Likelihood
+from widemargin._solvers.logistic import LogisticSolution, solve_logistic
+from widemargin._types import Floats
+
+
+class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
+    """Logistic regression with an L2 penalty and a free intercept; multinomial for more than two classes.
+
+    Minimises |w|^2 / 2 + C sum(log(1 + exp(-y f(x)))). `C=np.inf` is maximum likelihood; where that has no finite
+    optimum, a `SeparationWarning` names the infinite coefficients. `tol` is the relative duality gap, 1e-6 if unset,
+    and `certificate_` holds the gap that was reached.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "penalty": only("l2", None, "deprecated", because="or None; other penalties are not implemented"),
+        "l1_ratio": only(0, None, because="the L1 penalty is not implemented"),
+        "intercept_scaling": POSITIVE,
+        "solver": one_of("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga"),
+    }
+
+    def __init__(
+        self,
+        penalty: str | None = "l2",
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float | None = None,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Mapping[Any, float] | str | None = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
+        max_iter: int | None = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        reduction: str = "sum",
+        max_time: float | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    @property
+    def _centres_rows(self) -> bool:
+        return self.fit_intercept
+
+    @property
+    def margin_(self) -> float:
+        """1 / |w| for two classes: the distance over which the log odds change by 1."""
+        return 1 / float(np.linalg.norm(self.hyperplane_.w))
+
+    @property
+    def _is_unpenalised(self) -> bool:
+        return self.penalty is None or math.inf == self.C
+
+    def _ridge(self) -> Floats:
+        return np.append(
+            np.full(self.n_features_in_, 1.0 - self._is_unpenalised), 0.0 if self.fit_intercept else math.inf
+        )
+
+    def _fit(self, data: TrainingSet) -> None:
+        cost = data.weight * (1.0 if self._is_unpenalised else self._effective_C(data))
+        likelihood = Likelihood(data.rows, log_loss(data.target, cost, len(self.classes_)), self._ridge())
+        self.infinite_coefficients_: dict[Any, int] = {}
+        with self._limits() as limits:
+            if self._is_unpenalised:
+                names = getattr(self, "feature_names_in_", None)
+                solution, self.infinite_coefficients_ = maximum_likelihood(likelihood, limits, names, self.classes_)
+            else:
+                solution = solve_logistic(likelihood, limits, self._start(likelihood, data.rows.shift), data.rows.size)
+        self._keep(solution, data.rows.shift, limits.tol)
+
+    def _start(self, likelihood: Likelihood, shift: Floats) -> Floats | None:
+        count, width = likelihood.shape
+        if not self.warm_start or np.shape(getattr(self, "coef_", None)) != (count, width - 1):
+            return None
+        return np.column_stack([self.coef_, (self.intercept_ + self.coef_ @ shift) * self.fit_intercept])
+
+    def _keep(self, solution: LogisticSolution, shift: Floats, tol: float) -> None:
+        self.coef_ = solution.theta[:, :-1].copy()
+        self.intercept_ = solution.theta[:, -1] - self.coef_ @ shift
+        self.n_iter_ = np.array([solution.rounds])
+        self._keep_certificates([solution.certificate], tol, is_explained=solution.rounds == 0)

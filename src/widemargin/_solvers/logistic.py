@@ -1,0 +1,100 @@
+"""Newton's method for logistic regression, stopped by its duality gap.
+
+    minimise  |W|^2 / 2 + sum cost_i * -log p_i(own class)
+
+The dual gives each row a distribution q_i, and maximises sum cost_i entropy(q_i) - |X' beta|^2 / 2, where
+beta_i = cost_i (own class - q_i). Free intercepts force sum(beta) = 0.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin._certificate import Certificate, Status, relative_gap
+from widemargin._solvers.likelihood import Likelihood, Point
+from widemargin._solvers.limits import Limits
+from widemargin._types import Floats
+
+_MAX_IDLE_ROUNDS = 6
+_SMALL_PROBLEM, _SMALL_GAP = 20_000, 1e-20
+
+
+@dataclass(frozen=True, eq=False)
+class LogisticSolution:
+    """`theta` is in the coordinates of the shifted rows."""
+
+    theta: Floats
+    certificate: Certificate
+    rounds: int
+
+
+def solve_logistic(likelihood: Likelihood, limits: Limits, start: Floats | None, size: float) -> LogisticSolution:
+    """`size` is the number of entries in the data. Small problems are solved to rounding error."""
+    aim = min(0.5 * limits.tol, _SMALL_GAP if size <= _SMALL_PROBLEM else 1.0)
+    with np.errstate(all="ignore"):
+        point = likelihood.evaluate(np.zeros(likelihood.shape))
+        if start is not None:
+            point = min(likelihood.evaluate(start), point, key=lambda each: _primal(likelihood, each))
+        rounds, idle_rounds, record, accuracy, stopped_by = 0, 0, (math.inf, math.inf), 0.3, None
+        gradient = _gradient(likelihood, point)
+        while True:
+            direction = likelihood.newton_direction(point, gradient, accuracy, limits)
+            slope = float(np.vdot(gradient, direction))
+            if slope < 0:
+                point = likelihood.descend(point, direction, slope)
+                gradient = _gradient(likelihood, point)
+            rounds += 1
+            primal = _primal(likelihood, point)
+            estimate = _gap_estimate(likelihood, point, gradient) / primal if primal else 0.0
+            improved = primal < (1 - 1e-9) * record[0] or estimate < 0.5 * record[1]
+            record, idle_rounds = ((primal, estimate), 0) if improved else (record, idle_rounds + 1)
+            stopped_by = limits.after_round(rounds, min(estimate, 1.0))
+            is_over = stopped_by or not slope < 0 or idle_rounds > (_MAX_IDLE_ROUNDS if estimate > limits.tol else 0)
+            if is_over or estimate <= aim:
+                dual = _dual(likelihood, point)
+                is_optimal = relative_gap(primal, dual) <= limits.tol
+                if is_over or is_optimal:
+                    status = Status.OPTIMAL if is_optimal else stopped_by or Status.STALLED
+                    return LogisticSolution(point.theta, Certificate(primal, dual, status), rounds)
+            # Solve each system about as accurately as Newton's own error, and no better than the aim requires.
+            accuracy = min(0.3, max(abs(slope / primal) ** 0.25, 0.3 * math.sqrt(aim / (estimate or aim)), 1e-3))
+
+
+def _primal(likelihood: Likelihood, point: Point) -> float:
+    return point.loss + 0.5 * float(np.vdot(point.theta, likelihood.ridge * point.theta))
+
+
+def _gradient(likelihood: Likelihood, point: Point) -> Floats:
+    return (likelihood.ridge * point.theta - point.pull) * likelihood.is_free
+
+
+def _gap_estimate(likelihood: Likelihood, point: Point, gradient: Floats) -> float:
+    """The gap, if the multipliers at this point were feasible as they are."""
+    if likelihood.ridge.any():
+        return 0.5 * float(np.vdot(gradient, gradient / np.where(likelihood.ridge > 0, likelihood.ridge, 1.0)))
+    return float(np.vdot(np.abs(point.theta), np.abs(gradient)))
+
+
+def _dual(likelihood: Likelihood, point: Point) -> float:
+    flows = likelihood.flows(point)
+    has_free_intercept = likelihood.is_free[-1] and not likelihood.ridge[-1]
+    scales = _balancing_scales(flows) if has_free_intercept else np.ones(len(flows))
+    entropy, combination = likelihood.dual_parts(point, scales)
+    penalised = likelihood.ridge > 0
+    if penalised.any():
+        return max(0.0, entropy - 0.5 * float(np.sum(combination[:, penalised] ** 2 / likelihood.ridge[penalised])))
+    # With no penalty X' beta must vanish, which it does only to rounding. Charge for what is left of it.
+    return max(0.0, entropy - 2 * float(np.vdot(np.abs(point.theta), np.abs(combination))))
+
+
+def _balancing_scales(flows: Floats) -> Floats:
+    """A factor of at most 1 for each class's multipliers that makes them sum to zero.
+
+    The flows between classes are the rates of a Markov chain, and the factors are its stationary distribution.
+    """
+    sizes = np.abs(flows).max(axis=0)
+    system = (flows / np.where(sizes > 0, sizes, 1.0)).T
+    scales = 1 - np.linalg.lstsq(system, system.sum(axis=1), rcond=1e-13)[0]
+    is_sound = scales.min() >= 0 and scales.max() > 0 and np.abs(system @ scales).max() <= 1e-11 * scales.max()
+    return scales / scales.max() if is_sound else np.zeros(len(flows))
