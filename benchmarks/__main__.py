@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks import data, linear
+from benchmarks import data, kernel, linear, search
 from benchmarks.table import run_suite
 
 SUITES = {
@@ -14,6 +14,13 @@ SUITES = {
     "regression": linear.regression,
     "perceptron": linear.perceptron,
     "separability": linear.separability,
+    "kernel": kernel.dense,
+    "sparse-kernel": kernel.sparse,
+    "predict": kernel.prediction,
+    "predict-one": partial(kernel.prediction, one_at_a_time=True),
+    "search-linear": search.linear,
+    "search-rbf": search.rbf,
+    "probability": search.probability,
     "hard-margin": linear.hard_margin,
     "hard-margin-svc": partial(linear.hard_margin, peer="SVC(C=1e12)"),
 }

@@ -3,7 +3,9 @@
 import ctypes
 import math
 import multiprocessing
+import os
 import re
+import signal
 import statistics
 import time
 import warnings
@@ -37,6 +39,8 @@ def _memory(field: str) -> float:
 
 
 def _child(build: Callable[[], Contender], pipe: Any) -> None:
+    os.setpgrp()
+    os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     contender = build()
     contender.warm_up()
@@ -68,5 +72,5 @@ def measure(build: Callable[[], Contender], limit: float | None = TIME_LIMIT) ->
         ours.recv()
         return ours.recv()
     finally:
-        process.kill()
+        os.killpg(process.pid, signal.SIGKILL)  # With any workers that it has started.
         process.join()

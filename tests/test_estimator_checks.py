@@ -6,11 +6,14 @@ import widemargin as wm
 ESTIMATORS = [
     *(wm.SVC(kernel="linear"), wm.LinearSVC(), wm.LinearSVC(loss="hinge"), wm.SVR(kernel="linear"), wm.LinearSVR()),
     *(wm.LogisticRegression(), wm.Perceptron(max_iter=50), wm.LinearDiscriminantAnalysis()),
+    *(wm.SVC(), wm.NuSVC(nu=0.2), wm.SVR(), wm.NuSVR(), wm.OneClassSVM(), wm.SVC(kernel="precomputed")),
     wm.LinearDiscriminantAnalysis(shrinkage="auto"),
 ]
 
 
 def expected_failures(estimator):
+    if isinstance(estimator, wm.NuSVC):
+        return {"check_class_weight_classifiers": "these class weights leave no feasible nu"}
     if not isinstance(estimator, wm.Perceptron):
         return {}
     reason = "the perceptron's answer depends on the order of its updates"

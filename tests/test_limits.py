@@ -69,7 +69,7 @@ def test_verbose_shows_the_gap(capsys):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("model", ["LinearSVC(loss='hinge', C=100, verbose=1)"])
+@pytest.mark.parametrize("model", ["LinearSVC(loss='hinge', C=100, verbose=1)", "SVC(verbose=1)"])
 def test_ctrl_c_stops_a_fit(model):
     code = (
         "import numpy as np, signal; from widemargin import *; r = np.random.default_rng(0);"

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from widemargin._estimators.linear_svm import LinearSVC as LinearSVC
     from widemargin._estimators.linear_svm import LinearSVR as LinearSVR
     from widemargin._estimators.logistic import LogisticRegression as LogisticRegression
+    from widemargin._estimators.one_class import OneClassSVM as OneClassSVM
     from widemargin._estimators.perceptron import Perceptron as Perceptron
     from widemargin._estimators.svc import SVC as SVC
+    from widemargin._estimators.svc import NuSVC as NuSVC
     from widemargin._estimators.svr import SVR as SVR
+    from widemargin._estimators.svr import NuSVR as NuSVR
     from widemargin._files.libsvm_text import read_libsvm as read_libsvm
     from widemargin._files.model_file import load as load
     from widemargin._files.model_file import save as save
@@ -34,6 +37,9 @@ _HOMES = {
     "LinearSVR": "_estimators.linear_svm",
     "LogisticRegression": "_estimators.logistic",
     "NotSeparableError": "_errors",
+    "NuSVC": "_estimators.svc",
+    "NuSVR": "_estimators.svr",
+    "OneClassSVM": "_estimators.one_class",
     "Perceptron": "_estimators.perceptron",
     "SVC": "_estimators.svc",
     "SVR": "_estimators.svr",

@@ -56,6 +56,11 @@ def bits_of(_context: Any, _value: Any) -> Any:
 
 
 @intrinsic
+def float_of(_context: Any, _bits: Any) -> Any:
+    return types.float64(types.int64), lambda _c, builder, _s, arguments: builder.bitcast(arguments[0], ir.DoubleType())
+
+
+@intrinsic
 def prefetch(_context: Any, array: Any, _position: Any) -> Any:
     """Ask for the cache line at a flat position of an array. A position past the end is harmless."""
 
@@ -69,3 +74,13 @@ def prefetch(_context: Any, array: Any, _position: Any) -> Any:
         )
 
     return types.void(array, types.uint64), generate
+
+
+@intrinsic
+def use_widest_vectors(_context: Any) -> Any:
+    """Let the calling function use 512-bit registers where there are any. LLVM avoids them by default."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        set.add(builder.function.attributes, '"prefer-vector-width"="512"')  # llvmlite's own `add` lacks this one.
+
+    return types.void(), generate

@@ -5,22 +5,25 @@ digits, since with a huge C they are all that there is.
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 from scipy.special import entr, xlog1py
 
+from widemargin._threads import lazy
 from widemargin._types import Floats, Indices, Mask
 
 
 class LossAt(NamedTuple):
-    """The loss at some scores. `pull` is minus its gradient, and `curvature` the diagonal of its Hessian."""
+    """The loss at some scores. `pull` is minus its gradient, and `curvature` the diagonal of its Hessian.
+
+    `probability` gives the rest of the Hessian, so it is empty where there is only one score.
+    """
 
     total: float
     pull: Floats
     curvature: Floats
-    probability: Floats | None
+    probability: Floats
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class LogisticLoss:
     n_classes: int = 2
     n_scores: int = 1
 
-    @cached_property
+    @lazy
     def _signs(self) -> Floats:
         return 2.0 * self.codes - 1
 
@@ -44,7 +47,7 @@ class LogisticLoss:
         total = float(self.cost @ (np.log1p(small) - np.minimum(margin, 0)))
         weighted = self.cost * large
         pull = np.maximum(small, margin < 0) * weighted * self._signs
-        return LossAt(total, pull[None], (small * large * weighted)[None], None)
+        return LossAt(total, pull[None], (small * large * weighted)[None], np.zeros((0, len(margin))))
 
     def curvature_along(self, at: LossAt, change: Floats) -> float:
         return float(at.curvature[0] @ change[0] ** 2)
@@ -68,7 +71,7 @@ class SoftmaxLoss:
     def n_scores(self) -> int:
         return self.n_classes
 
-    @cached_property
+    @lazy
     def _own(self) -> tuple[Indices, Indices]:
         return self.codes, np.arange(len(self.codes))
 

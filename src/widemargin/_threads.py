@@ -8,13 +8,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import joblib
 from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class lazy(Generic[Result]):
+    """`functools.cached_property` without the lock that, in Python 3.11, all instances of a class share."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute = compute
+
+    def __get__(self, instance: Any, _owner: type | None = None) -> Result:
+        return self if instance is None else vars(instance).setdefault(self.compute.__name__, self.compute(instance))  # type: ignore[return-value]
 
 
 class _Shared:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import log_expit, log_softmax
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
@@ -86,9 +86,12 @@ class Estimator(BaseEstimator):
         return data
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
-        X, y = validate_data(
-            self, sound_sparse(X), y, reset=reset, accept_sparse="csr", dtype=NUMERIC_TYPES, ensure_all_finite=False
-        )
+        options = {"reset": reset, "accept_sparse": "csr", "dtype": NUMERIC_TYPES, "ensure_all_finite": False}
+        if isinstance(self, OutlierMixin):
+            X = validate_data(self, sound_sparse(X), **options)
+            y = np.zeros(X.shape[0])
+        else:
+            X, y = validate_data(self, sound_sparse(X), y, **options)
         if not isinstance(self, ClassifierMixin):
             y = np.ascontiguousarray(y, dtype=np.float64)
             if not np.abs(y).max() < 1e140:
@@ -132,7 +135,13 @@ class CertifiedEstimator(Estimator):
     def _keep_certificates(self, certificates: Sequence[Certificate], tol: float, is_explained: bool = False) -> None:
         self.certificates_ = list(certificates)
         self.certificate_ = worst = worst_of(certificates)
-        if worst.status in _ADVICE and not is_explained:
+        if worst.status == Status.INDEFINITE:
+            warn(
+                "The kernel is indefinite on these data, so no optimum is claimed and the model may be poor. "
+                "Use a positive semi-definite kernel, such as 'rbf'.",
+                ConvergenceWarning,
+            )
+        elif worst.status in _ADVICE and not is_explained:
             warn(
                 f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
                 f"It holds the best model found. {_ADVICE[worst.status]}",
@@ -153,7 +162,7 @@ class LinearModelMixin:
     @property
     def hyperplane_(self) -> Hyperplane:
         """The decision boundary between two classes. `classes_[1]` lies on its positive side."""
-        if len(getattr(self, "classes_", ())) != 2 or not self.coef_.any():
+        if len(getattr(self, "classes_", ())) != 2 or not np.any(getattr(self, "coef_", 0)):
             raise AttributeError("hyperplane_ needs a fitted linear model of two classes whose coef_ is not zero.")
         return Hyperplane(self.coef_[0], self.intercept_[0])
 

@@ -1,19 +1,39 @@
 """What the machines with LIBSVM's parameters share: a choice of kernel, and their support vectors."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from widemargin._estimators.support_vectors import BorrowedRows, kept_rows
+from widemargin._estimators.base import LINEAR_TOL, warn
+from widemargin._estimators.duals import Formulation, KernelSolution, with_cost
+from widemargin._estimators.kernel_choice import settled_kernel
+from widemargin._estimators.support_vectors import BorrowedRows, copy_rows, kept_rows
 from widemargin._estimators.svm import SupportVectorMachine
-from widemargin._estimators.tasks import Task
+from widemargin._estimators.tasks import Task, not_separable
 from widemargin._estimators.training import TrainingSet
+from widemargin._kernels.expansion import Expansion, by_pair
+from widemargin._kernels.functions import Kernel
+from widemargin._kernels.gram import Gram
+from widemargin._solvers.decomposition import precision_for, solve_dual
+from widemargin._solvers.hulls import HullsMeet
+from widemargin._solvers.limits import Limits
 from widemargin._solvers.problem import Solution
-from widemargin._types import Floats, Matrix
+from widemargin._threads import in_parallel, slices_of, thread_count
+from widemargin._types import Floats, Indices, Matrix
+
+KERNEL_TOL = 1e-4
+
+# Support vectors prepared for prediction. They are kept beside a model, so that its own state stays plain data.
+_prepared: WeakKeyDictionary[Kernel, dict[Any, Expansion]] = WeakKeyDictionary()
 
 
 class KernelMachine(SupportVectorMachine):
+    """A fitted machine has `coef_` if its kernel is linear, and `_kernel` if not."""
+
     @property
     def support_vectors_(self) -> Matrix:
         """The rows that `support_` points to."""
@@ -25,16 +45,135 @@ class KernelMachine(SupportVectorMachine):
             )
         return self._support_rows
 
-    def _scores(self, X: Matrix) -> Floats:
-        """One column for each task."""
-        return self._linear_scores(self._checked(X))
+    @property
+    def _has_linear_solver(self) -> bool:
+        return self.kernel == "linear"
+
+    @property
+    def _centres_rows(self) -> bool:
+        return self.kernel != "linear" or self._centres_targets
+
+    def _formulate(self, task: Task, ids: Indices) -> Formulation:
+        return with_cost(task, ids, self.fit_intercept)
+
+    def _hulls_meet(self, data: TrainingSet, task: Task, weights: Floats) -> ValueError:
+        return not_separable(data, task, weights, None, self.fit_intercept)
+
+    def _fit(self, data: TrainingSet) -> None:
+        if self._has_linear_solver:
+            self._kernel: Kernel | None = None
+            super()._fit(data)
+            return
+        tasks, kernel = self._tasks(data), settled_kernel(self, data, self._centres_targets)
+        with self._limits(LINEAR_TOL if self.kernel == "linear" else KERNEL_TOL) as limits:
+            solutions = self._solve(data, tasks, kernel, limits)
+        self._gamma, self._squared_length = kernel.gamma, solutions[0].squared_length
+        self.__dict__.pop("coef_", None)
+        self._kernel = replace(kernel, source=None) if kernel.name == "precomputed" else replace(kernel)
+        if self.kernel == "linear":
+            solutions = [_with_normal(data, task, fit) for task, fit in zip(tasks, solutions, strict=True)]
+            self.coef_, self._kernel = np.array([fit.w for fit in solutions]), None
+        self._keep(data, tasks, solutions, limits.tol)
+
+    def _solve(self, data: TrainingSet, tasks: Sequence[Task], kernel: Kernel, limits: Limits) -> list[KernelSolution]:
+        gram, ids = data.grams.find(kernel, data, self.cache_size * 2**20, by_class=len(tasks) > 1)
+        forms = [self._formulate(task, ids[task.positions]) for task in tasks]
+        starts = self._starts(data, tasks)
+        # Tasks that share a cache take turns, each on all threads. The others run side by side.
+        views = [gram.view(dtype) for dtype in (np.float32, np.float64) if _any_in(dtype, gram, forms, limits.tol)]
+        is_large = len(forms[0].rows) > 300
+        side_by_side = gram.threads if is_large and len(tasks) > 2 and not any(view.is_cached for view in views) else 1
+
+        def solve_one(number: int) -> KernelSolution:
+            form, start = forms[number], starts[number]
+            wish = None if start is None else form.variables(start.beta)
+            try:
+                return form.solution(solve_dual(gram, form.dual, limits, gram.threads // side_by_side, wish))
+            except HullsMeet as proof:
+                raise self._hulls_meet(data, form.task, proof.weights) from None
+
+        return in_parallel(solve_one, range(len(tasks)), side_by_side)
 
     def _keep(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution], tol: float) -> None:
         super()._keep(data, tasks, solutions, tol)
-        self._support_rows = kept_rows(data.X, self.support_)
+        if self._kernel is None:
+            self._support_rows = kept_rows(data.X, self.support_)
+        else:
+            self._support_rows = np.empty((0, 0)) if self.kernel == "precomputed" else copy_rows(data.X, self.support_)
         self.shape_fit_ = data.X.shape
         self.fit_status_ = int(self.certificate_.status != "optimal")
         if hasattr(self, "classes_"):
             self.n_iter_ = np.array([solution.rounds for solution in solutions])
         else:
             self.n_support_ = np.array([len(self.support_)])
+
+    def _normal_length(self) -> float:
+        return super()._normal_length() if self._kernel is None else math.sqrt(max(self._squared_length, 0.0))
+
+    def _scores(self, X: Matrix) -> Floats:
+        """One column for each task."""
+        return self._scores_of_checked(self._checked(X))
+
+    def _scores_of_checked(self, X: Matrix) -> Floats:
+        if self._kernel is None:
+            return self._linear_scores(X)
+        if self._kernel.name == "precomputed":
+            return self._precomputed_scores(X) + self.intercept_
+        return self._expansion_scores(X, np.float64)[0]
+
+    def _expansion_scores(self, X: Matrix, dtype: Any) -> tuple[Floats, Floats]:
+        assert self._kernel is not None
+        prepared = _prepared.setdefault(self._kernel, {})
+        if dtype not in prepared:  # The copy of the kernel lets the entry die with the model.
+            budget = self.cache_size * 2**20
+            prepared[dtype] = Expansion(replace(self._kernel), self._support_rows, self.n_support_, dtype, budget)
+        scores, terms = prepared[dtype].scores(X, self.dual_coef_, thread_count(self.n_jobs))
+        return scores + self.intercept_, terms
+
+    def _precomputed_scores(self, X: Matrix) -> Floats:
+        runs = np.split(np.arange(len(self.support_)), self.n_support_.cumsum()[:-1])
+        scores = []
+        for part in slices_of(X.shape[0], 2**16 // (len(self.support_) + 1)):
+            sums = [X[part][:, self.support_[run]] @ self.dual_coef_[:, run].T for run in runs]
+            scores.append(by_pair(np.stack(sums, axis=1)))
+        return np.concatenate(scores)
+
+    def _warn_if_degenerate(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution]) -> None:
+        if not all(map(_is_constant, tasks, solutions)) or (self._kernel is None and tasks[0].loss.one_sided):
+            if hasattr(self, "C"):
+                super()._warn_if_degenerate(data, tasks, solutions)
+        elif tasks[0].loss.one_sided or np.ptp(tasks[0].loss.target) > 0:
+            warn(f"The model is constant: it predicts the same for every training row. {self._likely_cause(data)}")
+
+    def _likely_cause(self, data: TrainingSet) -> str:
+        if len(self.support_) == 0:
+            return "Every target lies inside the tube: lower epsilon, or rescale y."
+        reach = 0.0 if self._kernel is None else self._kernel.gamma * 2 * float(data.rows.squared_norms.mean())
+        if self._kernel is not None and self._kernel.name in ("rbf", "laplacian", "poly", "sigmoid"):
+            if reach < 0.02:
+                return f"At gamma={self._gamma:.3g} the kernel is nearly constant: standardise the columns, or raise gamma."
+            if reach > 100:
+                return f"At gamma={self._gamma:.3g} the kernel is saturated: standardise the columns, or lower gamma."
+        return "C is probably too small: raise it." if hasattr(self, "C") else "nu is probably too large: lower it."
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+
+def _any_in(dtype: Any, gram: Gram, forms: Sequence[Formulation], tol: float) -> bool:
+    return any(precision_for(gram, form.dual, tol) == dtype for form in forms)
+
+
+def _with_normal(data: TrainingSet, task: Task, solution: KernelSolution) -> KernelSolution:
+    w = data.rows.take(task.positions).combine(solution.beta)
+    return replace(solution, w=w, b=solution.b - float(data.rows.shift @ w))
+
+
+def _is_constant(task: Task, solution: Solution) -> bool:
+    scores = task.loss.target - solution.residual
+    if task.loss.one_sided:
+        return bool(scores.min() > 0 or scores.max() <= 0)
+    return bool(np.ptp(scores) <= 1e-3 * np.ptp(task.loss.target))

@@ -87,7 +87,7 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
 
     def _start(self, likelihood: Likelihood, shift: Floats) -> Floats | None:
         count, width = likelihood.shape
-        if not self.warm_start or np.shape(getattr(self, "coef_", None)) != (count, width - 1):
+        if not self.warm_start or np.shape(getattr(self, "coef_", ())) != (count, width - 1):
             return None
         return np.column_stack([self.coef_, (self.intercept_ + self.coef_ @ shift) * self.fit_intercept])
 

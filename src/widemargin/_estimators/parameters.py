@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin._kernels.functions import NAMES as KERNEL_NAMES
+
 
 class Rule(NamedTuple):
     accepts: Callable[[Any], bool]
@@ -53,11 +55,12 @@ RULES: dict[str, Rule] = {
     "fit_intercept": FLAG,
     "gamma": NOT_NEGATIVE | one_of("scale", "auto"),
     "intercept_scaling": POSITIVE | NONE,
-    "kernel": one_of("linear"),
+    "kernel": one_of(*KERNEL_NAMES) | Rule(callable, "a function"),
     "max_iter": COUNT | number(lambda value: value == -1, "-1", Integral) | NONE,
     "max_time": number(lambda value: value > 0, "a positive number of seconds") | NONE,
     "multi_class": only("ovr", because="Crammer and Singer's model is not implemented"),
     "n_jobs": number(lambda value: value != 0, "an integer other than 0", Integral) | NONE,
+    "nu": number(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
     "penalty": only("l2", because="other penalties are not implemented"),
     "probability": FLAG,
     "random_state": NATURAL | Rule(lambda value: isinstance(value, np.random.RandomState), "a RandomState") | NONE,

@@ -135,7 +135,7 @@ class Perceptron(LinearClassifierMixin, Estimator):
 
     def _first_runs(self, coef: Any, intercept: Any, resumes: bool) -> list[_Run]:
         theta = np.zeros((len(self.classes_) if len(self.classes_) > 2 else 1, self.n_features_in_ + 1))
-        if resumes and np.shape(getattr(self, "coef_", None)) == theta[:, :-1].shape:
+        if resumes and np.shape(getattr(self, "coef_", ())) == theta[:, :-1].shape:
             theta[:] = [state[0] for state in self._state]
         for name, given, part in (("coef_init", coef, theta[:, :-1]), ("intercept_init", intercept, theta[:, -1])):
             if given is not None:

@@ -8,9 +8,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from widemargin._estimators.base import labels_of
+from widemargin._estimators.duals import Formulation, nu_classification
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.tasks import Task, pairs_of_classes
 from widemargin._estimators.training import TrainingSet
+from widemargin._kernels.expansion import single_precision_error
 from widemargin._solvers.problem import Solution
 from widemargin._types import Floats, Indices, Matrix
 
@@ -33,7 +35,26 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
 
     def predict(self, X: Matrix) -> Any:
         """The class that wins the most pairs. The sum of its scores breaks a tie."""
-        return labels_of(self._by_class(self._scores(X)), self.classes_)
+        return labels_of(self._by_class(self._deciding_scores(self._checked(X))), self.classes_)
+
+    def _deciding_scores(self, X: Matrix) -> Floats:
+        """Scores that give the right labels: in float32 where a class wins all its pairs by more than the error."""
+        if self._kernel is None or self._kernel.name != "rbf" or X.shape[0] < 64:
+            return self._scores_of_checked(X)
+        with np.errstate(all="ignore"):
+            scores, terms = self._expansion_scores(X, np.float32)
+        count = len(self.classes_)
+        weights = np.array([np.abs(self._multipliers(number)[1]).sum() for number in range(scores.shape[1])])
+        is_sure = np.abs(scores) > single_precision_error(terms, X.shape[1], weights)
+        first, second = np.triu_indices(count, 1)
+        winners = np.where(is_sure, np.where(scores > 0, first, second), count)
+        wins = np.bincount(
+            (winners + (count + 1) * np.arange(len(scores))[:, None]).ravel(), minlength=len(scores) * (count + 1)
+        )
+        doubtful = np.flatnonzero(wins.reshape(-1, count + 1)[:, :count].max(axis=1) < count - 1)
+        if len(doubtful):
+            scores[doubtful] = self._scores_of_checked(X[doubtful])
+        return scores
 
     def _by_class(self, scores: Floats) -> Floats:
         count = len(self.classes_)
@@ -110,3 +131,48 @@ class SVC(PairwiseClassifier):
 
     def _tasks(self, data: TrainingSet) -> list[Task]:
         return pairs_of_classes(data, self._effective_C(data))
+
+
+class NuSVC(PairwiseClassifier):
+    """A support vector classifier in which `nu` takes the place of C.
+
+    At most a fraction `nu` of the rows violate the margin, and at least that fraction are support vectors.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _has_linear_solver, _centres_targets = False, True
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float | None = None,
+        cache_size: float = 2000,
+        class_weight: Mapping[Any, float] | str | None = None,
+        verbose: int = False,
+        max_iter: int | None = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        return pairs_of_classes(data, 1.0)
+
+    def _formulate(self, task: Task, ids: Indices) -> Formulation:
+        return nu_classification(task, ids, self.nu)
+
+    def _hulls_meet(self, data: TrainingSet, task: Task, weights: Floats) -> ValueError:
+        return ValueError(
+            f"nu={self.nu} gives w = 0 for {task.sides}: they overlap in more than that fraction. Raise nu."
+        )

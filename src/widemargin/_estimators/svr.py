@@ -4,11 +4,12 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
+from widemargin._estimators.duals import Formulation, nu_regression
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.parameters import FINITE_C
 from widemargin._estimators.tasks import Task, regression
 from widemargin._estimators.training import TrainingSet
-from widemargin._types import Floats, Matrix
+from widemargin._types import Floats, Indices, Matrix
 
 
 class SVR(RegressorMixin, KernelMachine):
@@ -46,6 +47,47 @@ class SVR(RegressorMixin, KernelMachine):
 
     def _tasks(self, data: TrainingSet) -> list[Task]:
         return regression(data, self._effective_C(data), self.epsilon, False, self._centres_targets)
+
+    def predict(self, X: Matrix) -> Floats:
+        """The fitted function at each row."""
+        return self._scores(X)[:, 0]
+
+
+class NuSVR(RegressorMixin, KernelMachine):
+    """Support vector regression that finds the tube's width itself, so that at most a fraction `nu` lies outside.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _rules = FINITE_C
+    _has_linear_solver, _centres_targets = False, True
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float | None = None,
+        cache_size: float = 2000,
+        verbose: int = False,
+        max_iter: int | None = -1,
+        reduction: str = "sum",
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        return regression(data, self._effective_C(data), 0.0, squared=False, centre=True)
+
+    def _formulate(self, task: Task, ids: Indices) -> Formulation:
+        return nu_regression(task, ids, self.nu)
 
     def predict(self, X: Matrix) -> Floats:
         """The fitted function at each row."""

@@ -1,12 +1,13 @@
 """The caller's data, checked and weighted, as every estimator fits it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils.multiclass import check_classification_targets
 
+from widemargin._estimators.gram_store import GramStore
 from widemargin._inputs import describe_bad_row
 from widemargin._matrix import Rows, as_rows
 from widemargin._types import Array, Floats, Indices, Matrix
@@ -25,6 +26,7 @@ class TrainingSet:
     sample_weight: Floats
     weight: Floats
     classes: Array | None = None
+    grams: GramStore = field(default_factory=GramStore)
 
     @classmethod
     def of(cls, X: Matrix, target: Array, weight: Floats, threads: int, centre: bool) -> Self:
@@ -38,8 +40,8 @@ class TrainingSet:
 
     def take(self, positions: Indices, centre: bool) -> Self:
         rows = self.rows.take(positions)
-        target, sample_weight, weight = self.target[positions], self.sample_weight[positions], self.weight[positions]
-        return type(self)(self.X, rows.centred() if centre else rows, target, sample_weight, weight, self.classes)
+        arrays = {name: getattr(self, name)[positions] for name in ("target", "sample_weight", "weight")}
+        return replace(self, rows=rows.centred() if centre else rows, **arrays)
 
     def without_weightless_rows(self, centre: bool) -> Self:
         return self if self.weight.all() else self.take(np.flatnonzero(self.weight), centre)

@@ -16,8 +16,9 @@ from widemargin._types import Array
 
 # A file names a class by its key alone, so that classes can move without breaking old files.
 _MODULES = {
-    **dict.fromkeys(("SVC", "SVR", "LinearSVC", "LinearSVR"), "widemargin"),
+    **dict.fromkeys(("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"), "widemargin"),
     **dict.fromkeys(("LogisticRegression", "Perceptron", "LinearDiscriminantAnalysis"), "widemargin"),
+    "Kernel": "widemargin._kernels.functions",
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",
     "MinMaxScaler": "sklearn.preprocessing",

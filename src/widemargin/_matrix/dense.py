@@ -31,19 +31,24 @@ class DenseRows(Rows):
     def shift(self) -> Floats:
         return self.storage[1]
 
+    def shifted_by(self, shift: Floats) -> Self:
+        return replace(self, storage=(self.storage[0], shift))
+
     def centred(self) -> Self:
         # Any point amid the rows serves. Averaging differences makes a constant column exactly zero.
         values = self.storage[0]
         sample = self.take(slice(None, None, -(-len(self) // _CENTRE_SAMPLE)))
         first = values[self.index[0]].astype(np.float64)
-        offset = replace(sample, storage=(values, first)).combine(np.full(len(sample), 1 / len(sample)))
-        return replace(self, storage=(values, first + offset))
+        offset = sample.shifted_by(first).combine(np.full(len(sample), 1 / len(sample)))
+        return self.shifted_by(first + offset)
 
     def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None:
         for sign in (1.0, -1.0):
             chosen = np.flatnonzero(sign * weights > 0)
             for part in slices_of(len(chosen), max(_TILE // 4 // self.n_columns, 256)) if len(chosen) else ():
-                tile = replace(self, index=index[chosen[part]]).to_dense(np.sqrt(sign * weights[chosen[part]]))
+                tile = replace(self, index=index[chosen[part]], threads=1).to_dense(
+                    np.sqrt(sign * weights[chosen[part]])
+                )
                 add_squares(tile, sign, out)
 
     def _dot(self, index: Indices, w: Floats, out: Floats) -> None:
@@ -65,7 +70,9 @@ class DenseRows(Rows):
     def _map_tiles(self, function: Callable[[slice, Floats], Floats]) -> list[Floats]:
         parts = slices_of(len(self), max(_TILE // 4 // self.n_columns, 64))
         return in_parallel(
-            lambda part: function(part, self.take(part).to_dense()), parts, self._useful_threads(self.size)
+            lambda part: function(part, self.take(part).on_threads(1).to_dense()),
+            parts,
+            self._useful_threads(self.size),
         )
 
     def to_matrix(self, column_scales: Floats | float = 1.0) -> Floats:

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from widemargin._compiled import WORK_PER_CALL, compiled
 from widemargin._matrix.access import Storage, entry, row_span
-from widemargin._threads import even_slices, in_parallel, slices_of
+from widemargin._threads import even_slices, in_parallel, lazy, slices_of
 from widemargin._types import Array, Floats, Indices, Matrix
 
 # Below this many entries a thread's share takes less time than waking the thread.
@@ -107,7 +107,7 @@ class Rows(ABC):
             partial(_column_squares, self.storage), weights, np.zeros(self.n_columns), self.row_length
         )
 
-    @cached_property
+    @lazy
     def squared_norms(self) -> Floats:
         out = np.empty(len(self))
         self._for_each(lambda part: _squared_norms(self.storage, self.index[part], out[part]))
@@ -116,7 +116,8 @@ class Rows(ABC):
     def to_dense(self, scales: Floats | None = None, dtype: Any = np.float64) -> Floats:
         """A copy of the rows, each times its scale."""
         out = np.zeros((len(self), self.n_columns), dtype)
-        _copy(self.storage, self.index, np.ones(len(self)) if scales is None else scales, out)
+        factors = np.ones(len(self)) if scales is None else scales
+        self._for_each(lambda part: _copy(self.storage, self.index[part], factors[part], out[part]))
         return out
 
     def _useful_threads(self, work: float) -> int:

@@ -9,13 +9,12 @@ A direction in which the classes have no spread, but differ, tells them apart wi
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 
 from widemargin._matrix import Rows, as_rows
-from widemargin._threads import slices_of
+from widemargin._threads import lazy, slices_of
 from widemargin._types import Floats, Indices
 
 # The order of the largest dense matrix, over rows or over columns. It takes 3.2 GB.
@@ -34,7 +33,7 @@ class ClassRows:
     def __len__(self) -> int:
         return len(self.rows)
 
-    @cached_property
+    @lazy
     def variance(self) -> Floats:
         squares = self.rows.column_squares(self.fractions)
         variance = squares - self._offset**2

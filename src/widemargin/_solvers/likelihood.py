@@ -75,7 +75,9 @@ class Likelihood:
 
     def flows(self, point: Point) -> Floats:
         """For each class, the pull of its rows on each intercept."""
-        return np.array([np.bincount(self.loss.codes, pull, self.loss.n_classes) for pull in point.at.pull]).T
+        return np.array(
+            [np.bincount(self.loss.codes, pull, self.loss.n_classes) for pull in point.at.pull], dtype=float
+        ).T
 
     def dual_parts(self, point: Point, class_scales: Floats) -> tuple[float, Floats]:
         """The entropy and the combination of the multipliers, once each class's are scaled."""
@@ -105,7 +107,7 @@ class Likelihood:
         for first, second in zip(*np.triu_indices(count), strict=True):
             if first == second:
                 hessian[first, :, first] = _bordered_gram(self.rows, point.at.curvature[first])
-            elif point.at.probability is not None:
+            else:
                 half = _bordered_gram(self.rows, -self.loss.cost * point.at.probability[[first, second]].prod(axis=0))
                 hessian[first, :, second] = half + np.triu(half, 1).T
         return hessian.reshape(count * width, count * width)
@@ -132,7 +134,7 @@ class Likelihood:
         floor = 1e-3 * float(curvature.mean()) / math.sqrt(self.rows.n_columns) ** (not self.ridge.any())
         used = np.flatnonzero(curvature.max(axis=0) > floor)
         rows = self.rows.take(used)
-        if probability is None:
+        if len(probability) == 0:
             weights = curvature[0, used]
 
             def of_loss(direction: Floats) -> Floats:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from widemargin._certificate import Certificate
 from widemargin._losses import MarginLoss
 from widemargin._matrix import Rows
+from widemargin._threads import lazy
 from widemargin._types import Floats, Indices
 
 FREE_INTERCEPT = math.inf
@@ -37,7 +37,7 @@ class Problem:
         """The coefficient of b^2 / 2. Where there is no intercept, b stays zero and needs none."""
         return 1 / self.intercept_freedom if self.intercept_freedom else 0.0
 
-    @cached_property
+    @lazy
     def typical_square(self) -> float:
         """The mean squared length of a row, which sets the scale of the multipliers."""
         return float(self.rows.squared_norms.mean()) + (0.0 if self.has_free_intercept else self.intercept_freedom)

@@ -6,6 +6,7 @@ space, with fewer rows and fewer columns.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -152,7 +153,7 @@ def _null_space(A: Matrix, noise: float) -> Matrix:
     touched = np.flatnonzero(_lengths(A, axis=0))
     if min(A.shape[0], len(touched)) * len(touched) > _MAX_FACTOR:
         raise Undecided(f"the hulls meet in {A.shape[0]:,} rows of {len(touched):,} columns, too many to factor")
-    triangle = np.zeros((0, len(touched)))
+    triangle: Any = np.zeros((0, len(touched)))
     for part in slices_of(A.shape[0], max(2 * len(touched), 1024)):
         tile = A[part][:, touched]
         triangle = np.linalg.qr(np.vstack([triangle, tile.toarray() if sp.issparse(tile) else tile]), mode="r")

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._compiled import bits_of, compiled, inlined
+from widemargin._compiled import bits_of, compiled, float_of, inlined, use_widest_vectors
 from widemargin._types import Floats, Indices
 
 # The search for a pair packs an index into the low bits of each score. An integer maximum vectorises; argmax does not.
@@ -40,6 +40,12 @@ def _offsets(beta: float, lower: float, upper: float, epsilon: float) -> tuple[f
 
 
 @inlined
+def _rough_reciprocal(value: float) -> float:
+    """1 / value to within 6%, by subtracting its bits from a constant. That is enough to rank pairs."""
+    return float_of(0x7FDE623822FC16E6 - bits_of(value))
+
+
+@inlined
 def _packed(score: float, position: Any) -> int:
     """An integer that is ordered as the score is."""
     bits = bits_of(score)
@@ -59,6 +65,7 @@ def _smo(
     max_steps: int,
     space: Floats,
 ) -> tuple[int, float]:
+    use_widest_vectors()
     size, groups = len(beta), len(edges) - 1
     rise, fall, diagonal = space[0], space[1], space[2]
     floor = 1e-100
@@ -84,7 +91,7 @@ def _smo(
                 gain = gain if gain > 0 else 0.0
                 curvature = diagonal[i] + diagonal[t] - 2 * row[t]
                 worst = max(worst, bits_of(gain))
-                score = gain * gain / (curvature if curvature > floor else floor)
+                score = gain * gain * _rough_reciprocal(curvature if curvature > floor else floor)
                 best = max(best, (bits_of(score) & ~_INDEX) | np.int64(t))
             j = best & _INDEX
             gain, curvature = top - (gradient[j] + fall[j]), diagonal[i] + diagonal[j] - 2 * row[j]

@@ -1,0 +1,67 @@
+"""Novelty detection."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from widemargin._estimators.duals import Formulation, one_class
+from widemargin._estimators.kernel_svm import KernelMachine
+from widemargin._estimators.tasks import Task, regression
+from widemargin._estimators.training import TrainingSet
+from widemargin._types import Floats, Indices, Matrix
+
+
+class OneClassSVM(OutlierMixin, KernelMachine):
+    """Separates the rows from the origin of the kernel's space, leaving out at most a fraction `nu` of them.
+
+    The parameters and attributes are described in docs/api.md.
+    """
+
+    _has_linear_solver = _centres_targets = False
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        tol: float | None = None,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: float = 2000,
+        verbose: int = False,
+        max_iter: int | None = -1,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._set_parameters(locals())
+
+    def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model. `y` is ignored."""
+        return super().fit(X, None, sample_weight)
+
+    @property
+    def offset_(self) -> Floats:
+        """What `decision_function` takes off `score_samples`."""
+        return -self.intercept_
+
+    def _tasks(self, data: TrainingSet) -> list[Task]:
+        return regression(data, 1.0, 0.0, squared=False, centre=False)
+
+    def _formulate(self, task: Task, ids: Indices) -> Formulation:
+        return one_class(task, ids, self.nu)
+
+    def decision_function(self, X: Matrix) -> Floats:
+        """Positive inside the region, and negative outside."""
+        return self._scores(X)[:, 0]
+
+    def score_samples(self, X: Matrix) -> Floats:
+        """The score before the offset is taken off."""
+        return self.decision_function(X) + self.offset_
+
+    def predict(self, X: Matrix) -> Indices:
+        """+1 inside the region, and -1 outside."""
+        return np.where(self.decision_function(X) >= 0, 1, -1)

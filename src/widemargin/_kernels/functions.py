@@ -1,0 +1,202 @@
+"""The kernel functions. Each turns rows into `Points`, and two sets of points into a tile of values."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from widemargin._compiled import compiled
+from widemargin._kernels import rbf
+from widemargin._matrix import as_rows
+from widemargin._matrix.dense import DenseRows
+from widemargin._matrix.rows import native
+from widemargin._threads import lazy
+from widemargin._types import Floats, Indices, Matrix
+
+NAMES = ("linear", "poly", "rbf", "sigmoid", "laplacian", "tanimoto", "precomputed")
+_LOG2_E = 1 / math.log(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Rows in the form that a kernel computes with, and the term that each adds to all its values."""
+
+    values: Matrix
+    terms: Floats
+
+    def __len__(self) -> int:
+        return len(self.terms)
+
+    def __getitem__(self, positions: Indices | slice) -> "Points":
+        return Points(self.values[positions], self.terms[positions])
+
+    @lazy
+    def panels(self) -> Floats:
+        return rbf.packed(self.values, self.terms)
+
+    @lazy
+    def by_column(self) -> Matrix:
+        return self.values.T.tocsr() if sp.issparse(self.values) else np.ascontiguousarray(self.values.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """A kernel with its parameters settled. Rows are moved by `centre` first, where that changes no result.
+
+    `source` is the function of a "callable" kernel, or the training matrix of a "precomputed" one.
+    """
+
+    name: str
+    gamma: float = 1.0
+    degree: int = 3
+    coef0: float = 0.0
+    is_sparse: bool = False
+    centre: Floats | None = None
+    source: Callable[[Matrix, Matrix], Matrix] | Matrix = None
+
+    @property
+    def may_be_indefinite(self) -> bool:
+        return self.name in ("sigmoid", "precomputed", "callable") or (self.name == "poly" and self.coef0 < 0)
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether `rbf` can compute and use the values in one go."""
+        return self.name == "rbf" and not self.is_sparse
+
+    def points(self, X: Matrix, index: Indices, dtype: Any = np.float64, threads: int = 1) -> Points:
+        if self.name in ("precomputed", "callable"):
+            return Points(index if self.name == "precomputed" else X[index], np.zeros(len(index)))
+        factor = {"rbf": math.sqrt(2 * self.gamma * _LOG2_E), "laplacian": self.gamma * _LOG2_E}.get(self.name, 1.0)
+        values = (
+            self._sparse_values(X, index, factor, dtype)
+            if self.is_sparse
+            else self._dense_values(X, index, factor, dtype, threads)
+        )
+        if self.name == "rbf":
+            terms = -0.5 * as_rows(values, threads).squared_norms
+        elif self.is_sparse and self.name in ("laplacian", "tanimoto"):
+            terms = np.ravel(abs(values).sum(axis=1)) * (1 if self.name == "tanimoto" else -1)
+        else:
+            terms = np.zeros(len(index))
+        if self.name == "tanimoto" and values.data.min(initial=0) < 0:
+            raise ValueError("The Tanimoto kernel takes bits or counts, but X has negative values.")
+        return Points(values, terms.astype(dtype, copy=False))
+
+    def _dense_values(self, X: Matrix, index: Indices, factor: float, dtype: Any, threads: int) -> Floats:
+        centre = np.zeros(X.shape[1]) if self.centre is None else self.centre
+        if not sp.issparse(X):
+            return DenseRows((native(X), centre), index, X.shape[1], X.shape[1], threads).to_dense(
+                np.full(len(index), factor), dtype
+            )
+        return ((X[index].toarray() - centre) * factor).astype(dtype, copy=False)
+
+    def _sparse_values(self, X: Matrix, index: Indices, factor: float, dtype: Any) -> Matrix:
+        values = sp.csr_matrix(X[index], dtype=np.float64)
+        if self.centre is not None and self.centre.any():
+            values = values - sp.csr_matrix(np.ones((len(index), 1))) @ sp.csr_matrix(self.centre)
+        return (values * factor).astype(dtype, copy=False)
+
+    def tile(self, left: Points, right: Points, out: Floats) -> Floats:
+        """Fill `out` with the value for each left point and each right one."""
+        if self.is_fused:
+            rbf.fill(left.values, left.terms, right.panels, out, np.arange(len(out)), 0, len(right))
+            return out
+        if self.name == "precomputed":
+            out[:] = self.source[np.ix_(left.values, right.values)]
+        elif self.name == "callable":
+            out[:] = self._called(left, right)
+        elif self.is_sparse:
+            rows, columns = left.values, right.by_column
+            arrays = rows.data, rows.indices, rows.indptr, columns.data, columns.indices, columns.indptr
+            _sparse_tile(*arrays, self.name in ("laplacian", "tanimoto"), out)
+        elif self.name == "laplacian":
+            _negative_distances(left.values, right.by_column, out)
+        else:
+            np.matmul(left.values, right.values.T, out=out)
+        self._finish(out, left.terms, right.terms)
+        return out
+
+    def _finish(self, tile: Floats, left: Floats, right: Floats) -> None:
+        if self.name in ("rbf", "laplacian"):
+            rbf.exp2_of_sum(tile, left, right)
+        elif self.name == "tanimoto":
+            _tanimoto(tile, left, right)
+        elif self.name in ("poly", "sigmoid"):
+            _affine_power(tile, self.gamma, self.coef0, self.degree if self.name == "poly" else 1)
+            if self.name == "sigmoid":
+                np.tanh(tile, out=tile)
+
+    def _called(self, left: Points, right: Points) -> Floats:
+        values = self.source(left.values, right.values)
+        values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
+        if values.shape != (len(left), len(right)):
+            raise ValueError(
+                f"The kernel was given {len(left)} and {len(right)} rows, and returned shape {values.shape}."
+            )
+        if not np.isfinite(values).all():
+            raise ValueError("The kernel returned NaN or infinity.")
+        return values
+
+
+@compiled
+def _sparse_tile(
+    values: Floats,
+    columns: Indices,
+    starts: Indices,
+    column_values: Floats,
+    column_rows: Indices,
+    column_starts: Indices,
+    as_overlap: bool,
+    out: Floats,
+) -> None:
+    """Sum a b over the columns that two rows share; or |a| + |b| - |a - b|, which for counts is twice the lesser."""
+    for i in range(out.shape[0]):
+        row = out[i]
+        for j in range(len(row)):
+            row[j] = 0
+        for place in range(starts[i], starts[i + 1]):
+            a, column = values[place], columns[place]
+            for other in range(np.uint64(column_starts[column]), np.uint64(column_starts[column + 1])):
+                b = column_values[other]
+                row[np.uint64(column_rows[other])] += abs(a) + abs(b) - abs(a - b) if as_overlap else a * b
+
+
+@compiled
+def _negative_distances(left: Floats, right_by_column: Floats, out: Floats) -> None:
+    for i in range(out.shape[0]):
+        row = out[i]
+        for j in range(len(row)):
+            row[j] = 0
+        for column in range(left.shape[1]):
+            value, others = left[i, column], right_by_column[column]
+            for j in range(len(row)):
+                row[j] -= abs(value - others[j])
+
+
+@compiled
+def _tanimoto(tile: Floats, left_sums: Floats, right_sums: Floats) -> None:
+    """The sum of the lesser counts over the sum of the greater. Two empty rows are alike."""
+    for i in range(tile.shape[0]):
+        for j in range(tile.shape[1]):
+            common = 0.5 * tile[i, j]
+            either = left_sums[i] + right_sums[j] - common
+            tile[i, j] = common / either if either > 0 else 1.0
+
+
+@compiled
+def _affine_power(tile: Floats, scale: float, offset: float, degree: int) -> None:
+    for i in range(tile.shape[0]):
+        row = tile[i]
+        if degree <= 4:
+            for j in range(len(row)):
+                base = scale * row[j] + offset
+                square = base * base
+                row[j] = (base if degree & 1 else 1.0) * (
+                    square if degree & 2 else square * square if degree & 4 else 1.0
+                )
+        else:
+            for j in range(len(row)):
+                row[j] = (scale * row[j] + offset) ** degree
