@@ -48,7 +48,7 @@ def _child(build: Callable[[], Contender], pipe: Any) -> None:
     Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
     before, times = _memory("VmRSS"), []
     pipe.send("ready")
-    while not times or (sum(times) < 3 and len(times) < 15) or (sum(times) < 8 and len(times) < 3):
+    while not times or (sum(times) < 1.5 and len(times) < 15) or (sum(times) < 5 and len(times) < 3):
         began = time.perf_counter()
         result = contender.run()
         times.append(time.perf_counter() - began)

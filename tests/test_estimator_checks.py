@@ -6,7 +6,8 @@ import widemargin as wm
 ESTIMATORS = [
     *(wm.SVC(kernel="linear"), wm.LinearSVC(), wm.LinearSVC(loss="hinge"), wm.SVR(kernel="linear"), wm.LinearSVR()),
     *(wm.LogisticRegression(), wm.Perceptron(max_iter=50), wm.LinearDiscriminantAnalysis()),
-    *(wm.SVC(), wm.NuSVC(nu=0.2), wm.SVR(), wm.NuSVR(), wm.OneClassSVM(), wm.SVC(kernel="precomputed")),
+    *(wm.SVC(), wm.NuSVC(nu=0.35), wm.SVR(), wm.NuSVR(), wm.OneClassSVM(), wm.SVC(kernel="precomputed")),
+    *(wm.SVC(probability=True), wm.LinearSVC(probability=True), wm.PathSearchCV(wm.LinearSVC(), {"C": [0.1, 1]}, cv=2)),
     wm.LinearDiscriminantAnalysis(shrinkage="auto"),
 ]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin._certificate import Certificate as Certificate
+    from widemargin._certify import certify as certify
     from widemargin._errors import NotSeparableError as NotSeparableError
     from widemargin._errors import SeparationWarning as SeparationWarning
     from widemargin._estimators.discriminant import LinearDiscriminantAnalysis as LinearDiscriminantAnalysis
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from widemargin._files.model_file import load as load
     from widemargin._files.model_file import save as save
     from widemargin._geometry import Hyperplane as Hyperplane
+    from widemargin._selection.path import RegularizationPath as RegularizationPath
+    from widemargin._selection.path import regularization_path as regularization_path
+    from widemargin._selection.search import PathSearchCV as PathSearchCV
     from widemargin._separability import Separability as Separability
     from widemargin._separability import separability as separability
 
@@ -40,13 +44,17 @@ _HOMES = {
     "NuSVC": "_estimators.svc",
     "NuSVR": "_estimators.svr",
     "OneClassSVM": "_estimators.one_class",
+    "PathSearchCV": "_selection.search",
     "Perceptron": "_estimators.perceptron",
+    "RegularizationPath": "_selection.path",
     "SVC": "_estimators.svc",
     "SVR": "_estimators.svr",
     "Separability": "_separability",
     "SeparationWarning": "_errors",
+    "certify": "_certify",
     "load": "_files.model_file",
     "read_libsvm": "_files.libsvm_text",
+    "regularization_path": "_selection.path",
     "save": "_files.model_file",
     "separability": "_separability",
 }

@@ -39,14 +39,17 @@ def strictly_compiled(function: Function) -> Function:
     return compiled(function, fastmath=False)
 
 
-def called(function: Function) -> Function:
-    """Compile a long helper that only other compiled functions call, with IEEE arithmetic."""
-    return cast(Function, njit(function, no_cpython_wrapper=True, **{**OPTIONS, "fastmath": False}))
+def helper(function: Function, **overrides: Any) -> Function:
+    """Compile a function that only other compiled functions call."""
+    return cast(Function, njit(function, no_cpython_wrapper=True, **{**OPTIONS, **overrides}))
+
+
+def strict_helper(function: Function) -> Function:
+    return helper(function, fastmath=False)
 
 
 def inlined(function: Function) -> Function:
-    """Compile a short helper that only other compiled functions call."""
-    return cast(Function, njit(function, forceinline=True, no_cpython_wrapper=True, **OPTIONS))
+    return helper(function, forceinline=True)
 
 
 @intrinsic

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -87,7 +88,9 @@ class Estimator(BaseEstimator):
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
         options = {"reset": reset, "accept_sparse": "csr", "dtype": NUMERIC_TYPES, "ensure_all_finite": False}
-        if isinstance(self, OutlierMixin):
+        if reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biu":
+            self.n_features_in_ = X.shape[1]
+        elif isinstance(self, OutlierMixin):
             X = validate_data(self, sound_sparse(X), **options)
             y = np.zeros(X.shape[0])
         else:
@@ -98,10 +101,17 @@ class Estimator(BaseEstimator):
                 raise ValueError("Input y contains NaN, infinity, or a value too large to square in float64.")
         return TrainingSet.of(X, y, row_weights(sample_weight, len(y)), thread_count(self.n_jobs), self._centres_rows)
 
+    def _is_plain(self, X: Matrix) -> bool:
+        """Whether scikit-learn's validation, which takes longer than a small fit, would hand X back as it is."""
+        is_array = type(X) is np.ndarray and X.ndim == 2 and X.size > 0 and X.dtype in NUMERIC_TYPES
+        return is_array and not hasattr(self, "feature_names_in_")
+
     def _checked(self, X: Matrix) -> Matrix:
         """Rows to predict, as an array or a CSR matrix."""
         if not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        if self._is_plain(X) and X.shape[1] == self.n_features_in_ and len(X) < 100 and np.isfinite(X).all():
+            return X
         return validate_data(self, sound_sparse(X), reset=False, accept_sparse="csr", dtype=NUMERIC_TYPES)
 
     def __sklearn_tags__(self) -> Any:
@@ -114,7 +124,7 @@ class CertifiedEstimator(Estimator):
     """An estimator that solves convex problems, and keeps the proof."""
 
     @contextmanager
-    def _limits(self, default_tol: float = LINEAR_TOL) -> Iterator[Limits]:
+    def _limits(self, data: TrainingSet, default_tol: float = LINEAR_TOL) -> Iterator[Limits]:
         tol = self.tol or default_tol
         max_iter = math.inf if self.max_iter in (None, -1) else self.max_iter
         with progress_display(type(self).__name__, bool(self.verbose)) as show:
@@ -123,11 +133,22 @@ class CertifiedEstimator(Estimator):
                 show(digits_gained(gap, tol), f"round {rounds}, gap {gap:.1e}")
 
             deadline = time.monotonic() + (self.max_time or math.inf)
-            limits = Limits(tol, max_iter, deadline, report if self.verbose else None)
+            limits = Limits(
+                tol,
+                max_iter,
+                deadline,
+                report if self.verbose else None,
+                data.abandoned or threading.Event(),
+                data.needs_proof,
+            )
             try:
                 yield limits
-            finally:
-                limits.abandoned.set()
+            except BaseException as error:
+                if data.abandoned is None or not isinstance(error, ValueError):  # A search outlives a failed trial.
+                    limits.abandoned.set()
+                raise
+            if limits.abandoned.is_set():
+                raise InterruptedError("another part of the search was interrupted")
 
     def _effective_C(self, data: TrainingSet) -> float:
         return float(self.C) / (float(data.sample_weight.sum()) if self.reduction == "mean" else 1.0)
@@ -166,7 +187,11 @@ class LinearModelMixin:
             raise AttributeError("hyperplane_ needs a fitted linear model of two classes whose coef_ is not zero.")
         return Hyperplane(self.coef_[0], self.intercept_[0])
 
-    def _linear_scores(self, X: Matrix) -> Floats:
+    def _scores(self: Any, X: Matrix) -> Floats:
+        """One column for each hyperplane."""
+        return self._scores_of_checked(self._checked(X))
+
+    def _scores_of_checked(self, X: Matrix) -> Floats:
         return linear_scores(X, self.coef_.T, self.intercept_)
 
 
@@ -175,7 +200,9 @@ class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
 
     def decision_function(self, X: Matrix) -> Floats:
         """The score of each class; for two classes, one score that is positive for `classes_[1]`."""
-        scores = self._linear_scores(self._checked(X))
+        return self._by_class(self._scores(X))
+
+    def _by_class(self, scores: Floats) -> Floats:
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Matrix) -> Any:

@@ -6,6 +6,8 @@ import numpy as np
 
 from widemargin._kernels.functions import Kernel
 from widemargin._kernels.gram import Gram
+from widemargin._matrix import Rows
+from widemargin._solvers.dual_certificate import DualSolution
 from widemargin._types import Indices
 
 if TYPE_CHECKING:
@@ -17,6 +19,8 @@ class GramStore:
 
     def __init__(self, whole: "TrainingSet | None" = None) -> None:
         self.whole = whole
+        # The last solution of each task, with the rows that it was for. Its gradient saves the next C a pass.
+        self.solutions: dict[int, tuple[Rows, DualSolution]] = {}
         self._gram: Gram | None = None
         self._ids: Indices = np.zeros(0, dtype=np.intp)
 
@@ -29,6 +33,7 @@ class GramStore:
             or (gram.budget, len(gram.edges) > 2) != (budget, by_class)
         ):
             self._gram = gram = None
+            self.solutions.clear()
             covered = self.whole or data
             index, edges = covered.rows.index, np.array([0, len(covered.rows)])
             if by_class:

@@ -55,6 +55,4 @@ def _check_precomputed(X: Matrix) -> None:
             difference = np.abs(X[rows, columns].astype(np.float64) - X[columns, rows].T)
             if difference.max() > allowance:
                 i, j = np.add(np.unravel_index(difference.argmax(), difference.shape), (rows.start, columns.start))
-                raise ValueError(
-                    f"A precomputed kernel must be symmetric, but X[{i}, {j}] is {X[i, j]} and X[{j}, {i}] is {X[j, i]}."
-                )
+                raise ValueError(f"A precomputed kernel must be symmetric, but X[{i}, {j}] differs from X[{j}, {i}].")

@@ -65,7 +65,7 @@ class KernelMachine(SupportVectorMachine):
             super()._fit(data)
             return
         tasks, kernel = self._tasks(data), settled_kernel(self, data, self._centres_targets)
-        with self._limits(LINEAR_TOL if self.kernel == "linear" else KERNEL_TOL) as limits:
+        with self._limits(data, LINEAR_TOL if self.kernel == "linear" else KERNEL_TOL) as limits:
             solutions = self._solve(data, tasks, kernel, limits)
         self._gamma, self._squared_length = kernel.gamma, solutions[0].squared_length
         self.__dict__.pop("coef_", None)
@@ -86,9 +86,15 @@ class KernelMachine(SupportVectorMachine):
 
         def solve_one(number: int) -> KernelSolution:
             form, start = forms[number], starts[number]
-            wish = None if start is None else form.variables(start.beta)
+            wish, scale = (None, 1.0) if start is None else (form.variables(start.beta), start.growth(form.task.loss))
+            rows, last = data.grams.solutions.get(number, (None, None))
+            is_last = last is not None and rows is data.rows and wish is not None and np.array_equal(last.beta, wish)
             try:
-                return form.solution(solve_dual(gram, form.dual, limits, gram.threads // side_by_side, wish))
+                found = solve_dual(
+                    gram, form.dual, limits, gram.threads // side_by_side, last if is_last else wish, scale
+                )
+                data.grams.solutions[number] = data.rows, found
+                return form.solution(found)
             except HullsMeet as proof:
                 raise self._hulls_meet(data, form.task, proof.weights) from None
 
@@ -110,13 +116,9 @@ class KernelMachine(SupportVectorMachine):
     def _normal_length(self) -> float:
         return super()._normal_length() if self._kernel is None else math.sqrt(max(self._squared_length, 0.0))
 
-    def _scores(self, X: Matrix) -> Floats:
-        """One column for each task."""
-        return self._scores_of_checked(self._checked(X))
-
     def _scores_of_checked(self, X: Matrix) -> Floats:
         if self._kernel is None:
-            return self._linear_scores(X)
+            return super()._scores_of_checked(X)
         if self._kernel.name == "precomputed":
             return self._precomputed_scores(X) + self.intercept_
         return self._expansion_scores(X, np.float64)[0]
@@ -151,9 +153,9 @@ class KernelMachine(SupportVectorMachine):
         reach = 0.0 if self._kernel is None else self._kernel.gamma * 2 * float(data.rows.squared_norms.mean())
         if self._kernel is not None and self._kernel.name in ("rbf", "laplacian", "poly", "sigmoid"):
             if reach < 0.02:
-                return f"At gamma={self._gamma:.3g} the kernel is nearly constant: standardise the columns, or raise gamma."
+                return f"At gamma={self._gamma:.3g} the kernel is nearly constant: scale the columns, or raise gamma."
             if reach > 100:
-                return f"At gamma={self._gamma:.3g} the kernel is saturated: standardise the columns, or lower gamma."
+                return f"At gamma={self._gamma:.3g} the kernel is saturated: scale the columns, or lower gamma."
         return "C is probably too small: raise it." if hasattr(self, "C") else "nu is probably too large: lower it."
 
     def __sklearn_tags__(self) -> Any:

@@ -7,13 +7,14 @@ from sklearn.base import RegressorMixin
 
 from widemargin._estimators.base import LinearClassifierMixin
 from widemargin._estimators.parameters import FINITE_C, Rule, one_of
+from widemargin._estimators.probability import ProbabilityMixin
 from widemargin._estimators.svm import SupportVectorMachine
 from widemargin._estimators.tasks import Task, one_against_rest, regression
 from widemargin._estimators.training import TrainingSet
 from widemargin._types import Floats, Matrix
 
 
-class LinearSVC(LinearClassifierMixin, SupportVectorMachine):
+class LinearSVC(ProbabilityMixin, LinearClassifierMixin, SupportVectorMachine):
     """A linear support vector classifier, one class against the rest.
 
     Minimises |w|^2 / 2 + C sum(slack^2), or sum(slack) under `loss="hinge"`. `C=np.inf` is the hard margin. The
@@ -40,6 +41,7 @@ class LinearSVC(LinearClassifierMixin, SupportVectorMachine):
         verbose: int = 0,
         random_state: Any = None,
         max_iter: int | None = 1000,
+        probability: bool = False,
         reduction: str = "sum",
         max_time: float | None = None,
         warm_start: bool = False,
@@ -95,4 +97,4 @@ class LinearSVR(RegressorMixin, SupportVectorMachine):
 
     def predict(self, X: Matrix) -> Floats:
         """The fitted function at each row."""
-        return self._linear_scores(self._checked(X))
+        return self._scores(X)

@@ -77,7 +77,7 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
         cost = data.weight * (1.0 if self._is_unpenalised else self._effective_C(data))
         likelihood = Likelihood(data.rows, log_loss(data.target, cost, len(self.classes_)), self._ridge())
         self.infinite_coefficients_: dict[Any, int] = {}
-        with self._limits() as limits:
+        with self._limits(data) as limits:
             if self._is_unpenalised:
                 names = getattr(self, "feature_names_in_", None)
                 solution, self.infinite_coefficients_ = maximum_likelihood(likelihood, limits, names, self.classes_)

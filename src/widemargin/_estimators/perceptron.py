@@ -127,7 +127,7 @@ class Perceptron(LinearClassifierMixin, Estimator):
 
     def criterion(self, X: Matrix, y: Any) -> float:
         """The perceptron criterion: the total distance of the misclassified rows, summed over the hyperplanes."""
-        scores, labels = self._linear_scores(self._checked(X)), np.asarray(y)
+        scores, labels = self._scores(X), np.asarray(y)
         if labels.shape != (len(scores),) or not np.isin(labels, self.classes_).all():
             raise ValueError(f"y must hold one of the classes {self.classes_.tolist()} for each row of X.")
         signs = np.where(labels[:, None] == self.classes_[-len(self.coef_) :], 1.0, -1.0)

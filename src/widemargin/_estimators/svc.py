@@ -1,15 +1,18 @@
 """Support vector classification by pairs of classes."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 
 from widemargin._estimators.base import labels_of
 from widemargin._estimators.duals import Formulation, nu_classification
 from widemargin._estimators.kernel_svm import KernelMachine
+from widemargin._estimators.probability import ProbabilityMixin
 from widemargin._estimators.tasks import Task, pairs_of_classes
 from widemargin._estimators.training import TrainingSet
 from widemargin._kernels.expansion import single_precision_error
@@ -17,7 +20,17 @@ from widemargin._solvers.problem import Solution
 from widemargin._types import Floats, Indices, Matrix
 
 
-class PairwiseClassifier(ClassifierMixin, KernelMachine):
+@lru_cache(maxsize=4)
+def _sides_of_pairs(count: int) -> Matrix:
+    """+1 for each pair's first class and -1 for its second. Class k is the second of k pairs."""
+    pairs = np.arange(count * (count - 1) // 2)
+    sides = sp.csr_array(
+        (np.repeat([1.0, -1.0], len(pairs)), (np.tile(pairs, 2), np.concatenate(np.triu_indices(count, 1))))
+    )
+    return sides.toarray() if count <= 32 else sides
+
+
+class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
     """One machine for each pair of classes, in LIBSVM's layout.
 
     Support vectors are grouped by class. For classes i < j, the multipliers of i's rows are in row j - 1 of
@@ -60,15 +73,8 @@ class PairwiseClassifier(ClassifierMixin, KernelMachine):
         count = len(self.classes_)
         if count == 2:
             return scores[:, 0]
-        votes, confidence = np.zeros((2, len(scores), count))
-        end = 0
-        for first in range(count - 1):
-            block = scores[:, end : (end := end + count - 1 - first)]
-            wins = block >= 0
-            votes[:, first] += wins.sum(axis=1)
-            votes[:, first + 1 :] += ~wins
-            confidence[:, first] += block.sum(axis=1)
-            confidence[:, first + 1 :] -= block
+        sides = _sides_of_pairs(count)
+        votes, confidence = (scores >= 0) @ sides + np.arange(count), scores @ sides
         return votes + confidence / (3 * (np.abs(confidence) + 1))
 
     def _keep_support(
@@ -113,6 +119,7 @@ class SVC(PairwiseClassifier):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float | None = None,
         cache_size: float = 2000,
         class_weight: Mapping[Any, float] | str | None = None,
@@ -152,6 +159,7 @@ class NuSVC(PairwiseClassifier):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
+        probability: bool = False,
         tol: float | None = None,
         cache_size: float = 2000,
         class_weight: Mapping[Any, float] | str | None = None,

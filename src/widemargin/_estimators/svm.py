@@ -51,7 +51,7 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
 
     def _fit(self, data: TrainingSet) -> None:
         tasks = self._tasks(data)
-        with self._limits() as limits:
+        with self._limits(data) as limits:
             solutions = solve_linear(data, tasks, self._intercept_freedom, limits, self._starts(data, tasks))
         self._keep_normals(np.array([solution.w for solution in solutions]))
         self._keep(data, tasks, solutions, limits.tol)
@@ -68,7 +68,7 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         self.n_iter_: Any = max(solution.rounds for solution in solutions)
         self._fitted_C = tasks[0].loss.C
         self._keep_certificates([solution.certificate for solution in solutions], tol)
-        if self.certificate_.status == Status.OPTIMAL:
+        if self.certificate_.status == Status.OPTIMAL and not data.is_trial:
             self._warn_if_degenerate(data, tasks, solutions)
 
     def _keep_support(

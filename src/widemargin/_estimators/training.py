@@ -1,5 +1,6 @@
 """The caller's data, checked and weighted, as every estimator fits it."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -27,6 +28,10 @@ class TrainingSet:
     weight: Floats
     classes: Array | None = None
     grams: GramStore = field(default_factory=GramStore)
+    # A trial is one of many fits. It may be degenerate without a warning, and ends when the whole is abandoned.
+    is_trial: bool = False
+    needs_proof: bool = True
+    abandoned: threading.Event | None = None
 
     @classmethod
     def of(cls, X: Matrix, target: Array, weight: Floats, threads: int, centre: bool) -> Self:

@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from widemargin._compiled import called
+from widemargin._compiled import strict_helper
 from widemargin._types import Array
 
 _MAX_POWER = 280
@@ -48,7 +48,7 @@ def _leading_zeros(_context: Any, _value: Any) -> Any:
     return types.int64(types.uint64), lambda _c, builder, _s, arguments: builder.ctlz(arguments[0], ir.IntType(1)(0))
 
 
-@called
+@strict_helper
 def read_decimal(text: Array, position: int) -> tuple[float, int]:
     """The number at `position` and the position after it, which is -1 if there is none. `text` ends in a newline."""
     sign = -1.0 if text[position] == _MINUS else 1.0

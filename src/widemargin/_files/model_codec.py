@@ -17,8 +17,13 @@ from widemargin._types import Array
 # A file names a class by its key alone, so that classes can move without breaking old files.
 _MODULES = {
     **dict.fromkeys(("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"), "widemargin"),
-    **dict.fromkeys(("LogisticRegression", "Perceptron", "LinearDiscriminantAnalysis"), "widemargin"),
+    **dict.fromkeys(("LogisticRegression", "Perceptron", "PathSearchCV", "LinearDiscriminantAnalysis"), "widemargin"),
     "Kernel": "widemargin._kernels.functions",
+    **dict.fromkeys(("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"), "sklearn.model_selection"),
+    **dict.fromkeys(
+        ("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "TimeSeriesSplit"), "sklearn.model_selection"
+    ),
+    "SimpleImputer": "sklearn.impute",
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",
     "MinMaxScaler": "sklearn.preprocessing",
@@ -56,10 +61,17 @@ class Encoder:
                 return {"bunch": self.encode(dict(value))}
             case dict():
                 return {"dict": [self.encode([key, item]) for key, item in value.items()]}
+            case np.ma.MaskedArray():
+                mask = np.ma.getmaskarray(value)
+                return {"masked": self.encode([np.where(mask, np.zeros((), value.dtype), value.data), mask])}
+            case range():
+                return self.encode(list(value))
             case np.ndarray() if value.dtype == object:
                 return {"objects": self.encode([list(value.shape), value.ravel().tolist()])}
             case np.ndarray():
                 return {"array": self._array(value)}
+            case np.dtype():
+                return {"dtype": value.str}
             case Certificate():
                 return {"certificate": self.encode([value.primal, value.dual, value.status.value])}
             case BorrowedRows():
@@ -97,6 +109,8 @@ class Decoder:
         match tag, self.decode(content):
             case "float", text:
                 return float(text)
+            case "dtype", str(name):
+                return np.dtype(name)
             case "tuple", items:
                 return tuple(items)
             case "dict", pairs:
@@ -107,6 +121,8 @@ class Decoder:
                 return self._array(dtype, shape)
             case "scalar", [dtype, _]:
                 return self._array(dtype, [])[()]
+            case "masked", [data, mask]:
+                return np.ma.MaskedArray(data, mask)
             case "objects", [shape, items]:
                 return np.fromiter(items, dtype=object).reshape(shape)
             case "certificate", [primal, dual, status]:

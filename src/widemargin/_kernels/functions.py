@@ -62,6 +62,11 @@ class Kernel:
         return self.name in ("sigmoid", "precomputed", "callable") or (self.name == "poly" and self.coef0 < 0)
 
     @property
+    def precision(self) -> float:
+        """The relative error to allow in a value. The caller's own kernel may have been computed in float32."""
+        return 1e-13 if self.source is None else 1e-7
+
+    @property
     def is_fused(self) -> bool:
         """Whether `rbf` can compute and use the values in one go."""
         return self.name == "rbf" and not self.is_sparse
@@ -81,7 +86,7 @@ class Kernel:
             terms = np.ravel(abs(values).sum(axis=1)) * (1 if self.name == "tanimoto" else -1)
         else:
             terms = np.zeros(len(index))
-        if self.name == "tanimoto" and values.data.min(initial=0) < 0:
+        if self.name == "tanimoto" and np.any(np.less(values.data, 0)):
             raise ValueError("The Tanimoto kernel takes bits or counts, but X has negative values.")
         return Points(values, terms.astype(dtype, copy=False))
 

@@ -77,7 +77,7 @@ class GramView:
 
     def by_segment(self, ids: Indices) -> list[tuple[RowCache, Indices, Indices]]:
         """For each segment that `ids` touch: its cache, their positions in `ids`, and their places in the segment."""
-        parts = []
+        parts: list[tuple[RowCache, Indices, Indices]] = []
         for cache, start, end in zip(self.caches, self.gram.edges, self.gram.edges[1:], strict=False):
             positions = np.flatnonzero((ids >= start) & (ids < end))
             if len(positions):

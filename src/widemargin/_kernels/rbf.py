@@ -6,11 +6,11 @@ panels one vector wide, so no call spends time repacking them, as a BLAS call wo
 
 import numpy as np
 
-from widemargin._compiled import called, strictly_compiled
+from widemargin._compiled import strict_helper, strictly_compiled
 from widemargin._kernels.vectors import VECTOR_BYTES, exp2, load, plus, plus_multiple, store
 from widemargin._types import Floats, Indices
 
-_NO_FACTORS = {np.dtype(kind): np.zeros(0, kind) for kind in (np.float32, np.float64)}
+_NO_FACTORS: dict[object, Floats] = {np.dtype(kind): np.zeros(0, kind) for kind in (np.float32, np.float64)}
 _NO_ROWS, _NO_SUMS = np.zeros(0, dtype=np.intp), np.zeros(0)
 
 
@@ -50,7 +50,7 @@ def _pack(values: Floats, terms: Floats, panels: Floats) -> None:
             panels[panel, depth - 1, lane] = terms[min(panel * lanes + lane, len(values) - 1)]
 
 
-@called
+@strict_helper
 def _six_rows(rows: Floats, terms: Floats, first: int, panel: Floats, out: Floats) -> None:
     """The exponents of six rows against one panel. Past the end, the last row is repeated."""
     last, (depth, lanes) = len(rows) - 1, panel.shape

@@ -36,10 +36,15 @@ def precision_for(gram: Gram, dual: Dual, tol: float) -> type:
     return np.float32 if reach <= 200 else np.float64
 
 
-def solve_dual(gram: Gram, dual: Dual, limits: Limits, threads: int, start: Floats | None = None) -> DualSolution:
-    """Solve to the tolerance or to a limit. Raises `HullsMeet` if there is no hard margin, or if w can be zero."""
+def solve_dual(
+    gram: Gram, dual: Dual, limits: Limits, threads: int, start: DualSolution | Floats | None = None, scale: float = 1.0
+) -> DualSolution:
+    """Solve to the tolerance or to a limit. Raises `HullsMeet` if there is no hard margin, or if w can be zero.
+
+    The first point is `scale` times `start`. An earlier solution on the same variables also supplies its gradient.
+    """
     with np.errstate(all="ignore"):
-        return _Decomposition(gram, dual, limits, threads).solve(start)
+        return _Decomposition(gram, dual, limits, threads).solve(start, scale)
 
 
 @dataclass
@@ -83,8 +88,8 @@ class _Decomposition:
         self.is_indefinite, self.largest_value = False, 0.0
         self._last_block: tuple[Indices, Floats] | None = None
 
-    def solve(self, start: Floats | None) -> DualSolution:
-        self._start(start)
+    def solve(self, start: DualSolution | Floats | None, scale: float) -> DualSolution:
+        self._start(start, scale)
         record, failures, active = math.inf, 0, self._all_variables()
         while True:
             active, is_stuck = self._descend(active)
@@ -102,19 +107,17 @@ class _Decomposition:
                 self._start(self.beta)
             active = self._all_variables()
 
-    def _start(self, wish: Floats | None) -> None:
+    def _start(self, start: DualSolution | Floats | None, scale: float = 1.0) -> None:
         dual = self.dual
-        if wish is None and not any(dual.sums):
+        if start is None and not any(dual.sums):
             return
-        self.beta = dual.feasible_near(np.zeros(len(dual.ids)) if wish is None else wish)
-        support = np.flatnonzero(self.beta)
-        scores = Targets(self.view, dual.ids, self.threads).product(dual.ids[support], self.beta[support])
-        if len(support) and not any(dual.sums):  # An earlier solution may be worth more at another size.
-            worth = float(dual.linear @ self.beta) - dual.epsilon * float(np.abs(self.beta).sum())
-            room = float((np.where(self.beta > 0, dual.upper, dual.lower)[support] / self.beta[support]).min())
-            scale = min(max(worth / max(float(self.beta @ scores), 1e-300), 0.0), room, 1e6)
-            scale = 1.0 if abs(scale - 1) < 1e-3 else scale
-            self.beta, scores = np.clip(scale * self.beta, dual.lower, dual.upper), scale * scores
+        wish = np.zeros(len(dual.ids)) if start is None else start.beta if isinstance(start, DualSolution) else start
+        self.beta = dual.feasible_near(scale * wish)
+        scores, missing = np.zeros(len(wish)), self.beta
+        if isinstance(start, DualSolution):
+            scores, missing = scale * (dual.linear - start.gradient), self.beta - scale * wish
+        changed = np.flatnonzero(np.abs(missing) > 8 * EPSILON * np.abs(self.beta))
+        scores += Targets(self.view, dual.ids, self.threads).product(dual.ids[changed], missing[changed])
         self.gradient = dual.linear - scores
 
     def _all_variables(self) -> _Active:
@@ -124,7 +127,8 @@ class _Decomposition:
 
     def _descend(self, active: _Active) -> tuple[_Active, bool]:
         """Run rounds on a shrinking active set, then bring all gradients up to date. Tells whether progress ended."""
-        first_gap, dropped = active.gap, []
+        first_gap = active.gap
+        dropped: list[tuple[Indices, Floats]] = []
         # Dropped variables are checked once on the way, before effort goes into polishing the wrong problem.
         goal = self.aim * (30 if first_gap > 300 * self.aim else 0.7)
         record, idle, may_shrink_from = (first_gap, active.objective), 0, self.rounds or 2
@@ -208,9 +212,9 @@ class _Decomposition:
             check |= self.rounds.bit_count() <= 1
         kernel = self._last_block[1]
         if check and self.gram.kernel.may_be_indefinite and not self.is_indefinite:
-            # The caller's own kernel may have been computed in float32.
-            precision = 1e-7 if self.gram.kernel.source is not None else 1e-13
-            self.is_indefinite = is_indefinite(kernel[:1000, :1000], len(self.dual.edges) > 1, precision)
+            self.is_indefinite = is_indefinite(
+                kernel[:1000, :1000], len(self.dual.edges) > 1, self.gram.kernel.precision
+            )
         return kernel
 
     def _raise_if_hulls_meet(self, active: _Active) -> None:
@@ -233,7 +237,8 @@ class _Decomposition:
         dual, beta, mass = self.dual, self.beta, float(np.abs(self.beta).sum())
         if self.view.dtype == np.float32:
             error = single_precision_error(self.view.points.terms[dual.ids], self.gram.X.shape[1], mass)
-            refresh(self.gram, dual, beta, self.gradient, standing, error, self.threads)
+            if self.limits.needs_proof:
+                refresh(self.gram, dual, beta, self.gradient, standing, error, self.threads)
         elif self._last_block and len(self._last_block[0]) == len(beta):
             self.gradient = dual.linear - beta @ self._last_block[1]
         else:

@@ -56,15 +56,14 @@ def _iterates(problem: Problem, bracket: Bracket, limits: Limits, start: Start |
 
 
 def _resumed(problem: Problem, bracket: Bracket, start: Start) -> Iterate:
-    """An earlier solution as an iterate. Multipliers that C held back move with it."""
+    """An earlier solution as an iterate."""
     rows, loss = problem.rows, problem.loss
     b = start.b + float(rows.shift @ start.w) if problem.intercept_freedom else 0.0
     residual, box = problem.residual(start.w, b), loss.bounds()
     beta = np.clip(start.beta, *box)
     iterate = Iterate(start.w, b, residual, beta, rows.combine(beta))
-    was_held = loss.squared or np.abs(start.beta / loss.weight).max() >= start.C * (1 - 1e-9)
-    if was_held and 0 < loss.C / start.C < np.inf and loss.C != start.C:
+    if (growth := start.growth(loss)) != 1:
         bracket.offer(iterate)
-        beta = np.clip(start.beta * (loss.C / start.C), *box)
+        beta = np.clip(start.beta * growth, *box)
         iterate = iterate._replace(beta=beta, combination=rows.combine(beta))
     return iterate

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widemargin._compiled import compiled
-from widemargin._types import Floats, Indices
+from widemargin._types import EPSILON, Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +43,19 @@ class Dual:
 
     def feasible_near(self, wish: Floats) -> Floats:
         """A point in the box with the right sums. What is missing goes to as few variables as possible."""
-        beta = np.clip(wish, self.lower, self.upper)
+        # Scaling leaves a multiplier that was at its bound a rounding error away from the new one.
+        beta = np.where(
+            wish > self.upper * (1 - 1e-12), self.upper, np.where(wish < self.lower * (1 - 1e-12), self.lower, wish)
+        )
         for start, end, total in zip(self.edges, self.edges[1:], self.sums, strict=False):
             part = beta[start:end]
             sign = math.copysign(1, total - part.sum())
             missing, opposed = abs(total - part.sum()), sign * part < 0
-            if (opposing := -sign * part[opposed].sum()) >= missing > 0:
+            if missing <= 4 * EPSILON * np.abs(part).sum():
+                continue
+            if (opposing := -sign * part[opposed].sum()) >= missing:
                 part[opposed] *= 1 - missing / opposing
-            elif missing > 0:
+            else:
                 limit = (self.upper if sign > 0 else self.lower)[start:end]
                 order = np.argsort(part == 0, kind="stable")
                 room = np.minimum(np.abs(limit - part)[order], 2 * missing)

@@ -18,6 +18,8 @@ class Limits:
     deadline: float = math.inf
     report: Callable[[int, float], None] | None = None
     abandoned: threading.Event = field(default_factory=threading.Event)
+    # False for a model that is only scored and thrown away. Its gap need not be confirmed in float64.
+    needs_proof: bool = True
 
     def out_of_time(self) -> bool:
         """Whether to wind up now: the deadline has passed, or another thread has met an error or Ctrl-C."""

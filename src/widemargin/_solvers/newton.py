@@ -12,13 +12,14 @@ from itertools import count
 
 import numpy as np
 
-from widemargin._compiled import compiled, inlined
-from widemargin._losses import MarginLoss, Shape, clip, shrink, unit_box
+from widemargin._losses import MarginLoss
 from widemargin._solvers.bracket import Bracket
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.line_search import minimise_along
+from widemargin._solvers.narrow_newton import descend_narrow, suits_narrow
 from widemargin._solvers.newton_system import NewtonSystem
 from widemargin._solvers.problem import Iterate, Problem
+from widemargin._solvers.smoothed_loss import fill_multipliers, loss_derivatives, mark_near, squared_distance
 from widemargin._types import EPSILON, Floats, Indices, Mask
 
 _MAX_STEPS_PER_ROUND = 60
@@ -34,7 +35,7 @@ def newton_iterates(problem: Problem, bracket: Bracket, limits: Limits, start: I
     system = NewtonSystem(problem.rows, loss.weight, problem.intercept_freedom, limits, rough_steps=6)
     iterate = start or bracket.best
     sigma = _first_sigma(problem, iterate, max(bracket.gap, 1e-4) if start is None else 1e-2)
-    accuracy, reach, growth = _ACCURACY, math.inf, 3.0
+    accuracy, reach, growth = _ACCURACY, 0.5 * _spread(problem, iterate) if start else math.inf, 3.0
     record_gap, record_size, idle_rounds = math.inf, 0.0, 0
     for _ in range(_MAX_ROUNDS):
         smoothed = _Smoothed(problem, system, iterate, sigma, accuracy, limits)
@@ -91,10 +92,7 @@ def _next_sigma(loss: MarginLoss, sigma: float, growth: float, multiplier_scale:
 
 @dataclass
 class _Point:
-    """Where the minimisation stands, on the rows in play.
-
-    `pressure` is the residual plus centre / sigma, of which the multipliers are a clipped multiple.
-    """
+    """Where the minimisation stands, on the rows in play."""
 
     w: Floats
     b: float
@@ -124,7 +122,7 @@ class _Smoothed:
         self._update_multipliers(problem, point)
         in_play = np.zeros(len(pull), dtype=bool)
         for attempt in count():
-            _mark_near(point.pressure, loss.target, loss.shape, self.stiffness, reach, in_play)
+            mark_near(point.pressure, loss.target, loss.shape, self.stiffness, reach, in_play)
             positions = np.flatnonzero(in_play)
             if not 0 < len(positions) < 0.5 * len(pull) or problem.rows.size < 20_000:
                 self._descend(problem, None, point)
@@ -140,7 +138,9 @@ class _Smoothed:
             beta = self._multipliers(problem, pressure)[0]
             thawed = (beta != point.beta) & ~in_play
             surprise = (beta - point.beta)[thawed]
-            if float(surprise @ (surprise / loss.weight[thawed])) <= 0.01 * _distance(beta, start.beta, loss.weight):
+            if float(surprise @ (surprise / loss.weight[thawed])) <= 0.01 * squared_distance(
+                beta, start.beta, loss.weight
+            ):
                 point.beta[positions] = trial.beta
                 point.w, point.b = trial.w, trial.b
                 break
@@ -155,6 +155,23 @@ class _Smoothed:
         weight = problem.loss.weight
         centre = self.start.beta if positions is None else self.start.beta[positions]
         curved = self._multipliers(problem, point.pressure)[1]
+        if suits_narrow(problem.rows, curved):
+            theta, pull = np.append(point.w, point.b), np.append(point.combination, point.beta_sum)
+            rules = (
+                self.stiffness,
+                self.accuracy**2 / self.sigma,
+                self.accuracy == _ACCURACY,
+                _MAX_STEPS_PER_ROUND - self.steps,
+            )
+            self.steps += descend_narrow(problem, theta, pull, point.pressure, point.beta, centre, curved, *rules)
+            point.w, point.b, point.combination, point.beta_sum = (
+                theta[:-1],
+                float(theta[-1]),
+                pull[:-1],
+                float(pull[-1]),
+            )
+            self.curved = np.flatnonzero(curved) if positions is None else positions[curved]
+            return
         while self.steps < _MAX_STEPS_PER_ROUND and not self.limits.out_of_time():
             gradient, b_gradient = self._gradient(point)
             where = np.flatnonzero(curved)
@@ -173,7 +190,7 @@ class _Smoothed:
                 return
             if step == 1 and np.array_equal(before, curved) and self.accuracy == _ACCURACY:
                 return
-            if decrement * max(step, 1) < self.accuracy**2 * _distance(point.beta, centre, weight) / self.sigma:
+            if decrement * max(step, 1) < self.accuracy**2 * squared_distance(point.beta, centre, weight) / self.sigma:
                 return
 
     def _gradient(self, point: _Point) -> tuple[Floats, float]:
@@ -191,7 +208,7 @@ class _Smoothed:
         fixed_curvature = 2 * problem.penalty(dw, db)
 
         def derivatives(step: float) -> tuple[float, float]:
-            slope, curvature = _loss_derivatives(
+            slope, curvature = loss_derivatives(
                 point.pressure, change, step, point.beta, loss.target, loss.weight, loss.shape, self.stiffness
             )
             return initial_slope + step * fixed_curvature + slope, fixed_curvature + curvature
@@ -204,7 +221,7 @@ class _Smoothed:
     def _multipliers(self, problem: Problem, pressure: Floats) -> tuple[Floats, Mask]:
         loss = problem.loss
         beta, curved = np.empty(len(pressure)), np.empty(len(pressure), dtype=bool)
-        _fill_multipliers(pressure, loss.target, loss.weight, loss.shape, self.stiffness, beta, curved)
+        fill_multipliers(pressure, loss.target, loss.weight, loss.shape, self.stiffness, beta, curved)
         return beta, curved
 
     def _update_multipliers(self, problem: Problem, point: _Point) -> Mask:
@@ -214,57 +231,3 @@ class _Smoothed:
         point.combination = point.combination + problem.rows.combine(change)
         point.beta_sum += float(change.sum())
         return curved
-
-
-@inlined
-def _unit_multiplier(pressure: float, target: float, shape: Shape, stiffness: float) -> tuple[float, bool]:
-    """The multiplier of a row of weight 1, and whether the loss is curved there."""
-    lower, upper = unit_box(target, shape)
-    wanted = stiffness * shrink(pressure, shape[2])
-    return clip(wanted, lower, upper), (wanted > lower) & (wanted < upper) & (abs(pressure) >= shape[2])
-
-
-@compiled
-def _fill_multipliers(
-    pressure: Floats, target: Floats, weight: Floats, shape: Shape, stiffness: float, beta: Floats, curved: Mask
-) -> None:
-    for i in range(len(pressure)):
-        unit, curved[i] = _unit_multiplier(pressure[i], target[i], shape, stiffness)
-        beta[i] = weight[i] * unit
-
-
-@compiled
-def _loss_derivatives(
-    pressure: Floats,
-    change: Floats,
-    step: float,
-    beta: Floats,
-    target: Floats,
-    weight: Floats,
-    shape: Shape,
-    stiffness: float,
-) -> tuple[float, float]:
-    """How much the loss's slope has risen after `step`, and its curvature. Differences keep a huge C accurate."""
-    rise = curvature = 0.0
-    for i in range(len(pressure)):
-        unit, is_curved = _unit_multiplier(pressure[i] - step * change[i], target[i], shape, stiffness)
-        rise += change[i] * (beta[i] - weight[i] * unit)
-        curvature += weight[i] * change[i] * change[i] if is_curved else 0.0
-    return rise, stiffness * curvature
-
-
-@compiled
-def _mark_near(pressure: Floats, target: Floats, shape: Shape, stiffness: float, reach: float, near: Mask) -> None:
-    cap, _, epsilon, one_sided = shape
-    for i in range(len(pressure)):
-        depth = target[i] * pressure[i] if one_sided else abs(pressure[i]) - epsilon
-        near[i] |= (depth >= -reach) & (depth <= cap / stiffness + reach)
-
-
-@compiled
-def _distance(beta: Floats, centre: Floats, weight: Floats) -> float:
-    """The squared distance between multipliers, with a row of weight k counted as k rows."""
-    total = 0.0
-    for i in range(len(beta)):
-        total += (beta[i] - centre[i]) ** 2 / weight[i]
-    return total

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin._compiled import WORK_PER_CALL, called, compiled
+from widemargin._compiled import WORK_PER_CALL, compiled, strict_helper
 from widemargin._matrix import Rows
 from widemargin._matrix.access import Storage, add_row, entry, prefetch_row, row_dot, row_span
 from widemargin._threads import slices_of
@@ -56,7 +56,7 @@ def total_update(
     return np.append(rows.take(positions).combine(steps), steps.sum() * fit_intercept)
 
 
-@called
+@strict_helper
 def _dot_in_column_order(storage: Storage, row: int, w: Floats) -> float:
     start, count = row_span(storage, row)
     total = 0.0

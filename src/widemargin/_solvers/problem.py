@@ -79,6 +79,11 @@ class Start(NamedTuple):
     beta: Floats
     C: float
 
+    def growth(self, loss: MarginLoss) -> float:
+        """The factor for the multipliers under a new loss: those that C held back move with it."""
+        was_held = loss.squared or np.abs(self.beta / loss.weight).max() >= self.C * (1 - 1e-9)
+        return loss.C / self.C if was_held and 0 < loss.C / self.C < math.inf else 1.0
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:

@@ -1,0 +1,104 @@
+"""The models along a range of C, each started from the one before."""
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+
+from widemargin._certificate import Certificate, Status
+from widemargin._estimators.base import CertifiedEstimator
+from widemargin._estimators.parameters import check_parameters
+from widemargin._estimators.slack import slack_of_rows
+from widemargin._estimators.training import TrainingSet
+from widemargin._threads import serial_blas
+from widemargin._types import Floats, Indices, Matrix
+
+
+@dataclass(frozen=True, eq=False)
+class RegularizationPath:
+    """One entry for each value of C, in the order given. What does not apply to a model is NaN.
+
+    Attributes:
+        models: The fitted estimators.
+        margins: 1 / |w|, for two classes.
+        n_support: The number of support vectors; for logistic regression, of rows.
+        training_errors: The weighted error rate; for regression, the mean absolute error.
+        slack_bounds: The mean slack, which the error cannot exceed; for regression, that plus epsilon.
+    """
+
+    Cs: Floats
+    models: list[Any]
+    margins: Floats
+    n_support: Indices
+    training_errors: Floats
+    slack_bounds: Floats
+
+    @property
+    def certificates(self) -> list[Certificate]:
+        return [model.certificate_ for model in self.models]
+
+
+def regularization_path(estimator: Any, X: Matrix, y: Any, Cs: Any, *, sample_weight: Any = None) -> RegularizationPath:
+    """Fit a copy of `estimator` at each C. Once the hard margin is reached, larger values share its solution."""
+    if not isinstance(estimator, CertifiedEstimator) or not hasattr(estimator, "C"):
+        raise ValueError(f"regularization_path needs a widemargin estimator with a parameter C. Got {estimator!r}.")
+    values = np.array(Cs, dtype=np.float64, ndmin=1)
+    if values.ndim != 1 or len(values) == 0:
+        raise ValueError("Cs must be a list of at least one value.")
+    for C in values.tolist():
+        check_parameters(clone(estimator).set_params(C=C), estimator._rules)
+    order, walker = np.argsort(values, kind="stable"), clone(estimator)
+    with serial_blas():
+        data = walker._training_set(X, y, sample_weight)
+        fitted = list(walk(walker, data, values[order].tolist()))
+    models = [fitted[rank] for rank in np.argsort(order)]
+    errors, bounds = np.transpose([_error_and_bound(model, X, np.ravel(y), data) for model in models])
+    margins = np.array([getattr(model, "margin_", np.nan) for model in models])
+    n_support = np.array([len(getattr(model, "support_", data.rows)) for model in models])
+    return RegularizationPath(values, models, margins, n_support, errors, bounds)
+
+
+def walk(estimator: Any, data: TrainingSet, Cs: Sequence[float | None]) -> Iterator[Any]:
+    """Yield a fitted model for each of the ascending `Cs`. `estimator` must have produced `data`.
+
+    An estimator without a C takes None.
+    """
+    data, model, hard = replace(data, is_trial=True), estimator, None
+    for C in Cs:
+        if hard is None and C is not None and math.inf > C and _has_room_to_spare(model, data):
+            hard = _refitted(model, data, math.inf)
+        if hard is not None and hard.certificate_.status == Status.OPTIMAL:
+            model = copy.copy(hard).set_params(C=C)
+            if _has_room_to_spare(model, data):
+                model.n_iter_ = 0 * hard.n_iter_
+                yield model
+                continue
+        yield (model := _refitted(model, data, C))
+
+
+def _refitted(model: Any, data: TrainingSet, C: float | None) -> Any:
+    new = copy.copy(model)
+    vars(new).update({"warm_start": True} if C is None else {"warm_start": True, "C": C})
+    new._fit(data)
+    new.warm_start = model.warm_start
+    return new
+
+
+def _has_room_to_spare(model: Any, data: TrainingSet) -> bool:
+    """Whether a hinge model holds no multiplier at its bound, so that raising C would change nothing."""
+    if not (is_classifier(model) and hasattr(model, "dual_coef_") and getattr(model, "loss", "hinge") == "hinge"):
+        return False
+    weight = data.weight[np.searchsorted(data.rows.index, model.support_)]
+    has_room = (np.abs(model.dual_coef_) < 0.99 * model._effective_C(data) * weight).all()
+    return bool(has_room and model.certificate_.status == Status.OPTIMAL and model.certificate_.gap < 1e-3)
+
+
+def _error_and_bound(model: Any, X: Matrix, y: Any, data: TrainingSet) -> tuple[float, float]:
+    predictions, used = model.predict(X), data.rows.index
+    errors = predictions != y if is_classifier(model) else np.abs(predictions - y)
+    slack = slack_of_rows(model, X, y) + getattr(model, "epsilon", 0.0)
+    return tuple(np.average([errors[used], slack[used]], axis=1, weights=data.sample_weight))

@@ -1,0 +1,62 @@
+"""Loops over a margin loss whose kinks are rounded off.
+
+A row's `pressure` is its residual plus centre / sigma. Its multiplier is `stiffness` times that, clipped to the box.
+"""
+
+from widemargin._compiled import compiled, inlined
+from widemargin._losses import Shape, clip, shrink, unit_box
+from widemargin._types import Floats, Mask
+
+
+@inlined
+def unit_multiplier(pressure: float, target: float, shape: Shape, stiffness: float) -> tuple[float, bool]:
+    """The multiplier of a row of weight 1, and whether the loss is curved there."""
+    lower, upper = unit_box(target, shape)
+    wanted = stiffness * shrink(pressure, shape[2])
+    return clip(wanted, lower, upper), (wanted > lower) & (wanted < upper) & (abs(pressure) >= shape[2])
+
+
+@compiled
+def fill_multipliers(
+    pressure: Floats, target: Floats, weight: Floats, shape: Shape, stiffness: float, beta: Floats, curved: Mask
+) -> None:
+    for i in range(len(pressure)):
+        unit, curved[i] = unit_multiplier(pressure[i], target[i], shape, stiffness)
+        beta[i] = weight[i] * unit
+
+
+@compiled
+def loss_derivatives(
+    pressure: Floats,
+    change: Floats,
+    step: float,
+    beta: Floats,
+    target: Floats,
+    weight: Floats,
+    shape: Shape,
+    stiffness: float,
+) -> tuple[float, float]:
+    """How much the loss's slope has risen after `step`, and its curvature. Differences keep a huge C accurate."""
+    rise = curvature = 0.0
+    for i in range(len(pressure)):
+        unit, is_curved = unit_multiplier(pressure[i] - step * change[i], target[i], shape, stiffness)
+        rise += change[i] * (beta[i] - weight[i] * unit)
+        curvature += weight[i] * change[i] * change[i] if is_curved else 0.0
+    return rise, stiffness * curvature
+
+
+@compiled
+def mark_near(pressure: Floats, target: Floats, shape: Shape, stiffness: float, reach: float, near: Mask) -> None:
+    cap, _, epsilon, one_sided = shape
+    for i in range(len(pressure)):
+        depth = target[i] * pressure[i] if one_sided else abs(pressure[i]) - epsilon
+        near[i] |= (depth >= -reach) & (depth <= cap / stiffness + reach)
+
+
+@compiled
+def squared_distance(beta: Floats, centre: Floats, weight: Floats) -> float:
+    """The squared distance between multipliers, with a row of weight k counted as k rows."""
+    total = 0.0
+    for i in range(len(beta)):
+        total += (beta[i] - centre[i]) ** 2 / weight[i]
+    return total
