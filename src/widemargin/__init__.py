@@ -7,6 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widemargin import plot as plot
+    from widemargin._files.liblinear_model import export_liblinear as export_liblinear
+    from widemargin._files.liblinear_model import import_liblinear as import_liblinear
+    from widemargin._files.libsvm_model import export_libsvm as export_libsvm
+    from widemargin._files.libsvm_model import import_libsvm as import_libsvm
+    from widemargin._files.libsvm_text import write_libsvm as write_libsvm
     from widemargin._certificate import Certificate as Certificate
     from widemargin._certify import certify as certify
     from widemargin._errors import NotSeparableError as NotSeparableError
@@ -52,21 +58,28 @@ _HOMES = {
     "Separability": "_separability",
     "SeparationWarning": "_errors",
     "certify": "_certify",
+    "export_liblinear": "_files.liblinear_model",
+    "export_libsvm": "_files.libsvm_model",
+    "import_liblinear": "_files.liblinear_model",
+    "import_libsvm": "_files.libsvm_model",
     "load": "_files.model_file",
     "read_libsvm": "_files.libsvm_text",
     "regularization_path": "_selection.path",
     "save": "_files.model_file",
     "separability": "_separability",
+    "write_libsvm": "_files.libsvm_text",
 }
 
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return import_module("widemargin.plot")
     if name not in _HOMES:
         raise AttributeError(f"module 'widemargin' has no attribute {name!r}")
     return getattr(import_module(f"widemargin.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*__all__, "plot", "__version__"]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
@@ -17,6 +16,7 @@ from widemargin._estimators.duals import with_cost
 from widemargin._estimators.kernel_choice import settled_gamma, settled_kernel
 from widemargin._estimators.kernel_svm import KERNEL_TOL
 from widemargin._estimators.parameters import check_parameters
+from widemargin._estimators.parts import final_view
 from widemargin._estimators.tasks import Task
 from widemargin._estimators.training import TrainingSet
 from widemargin._kernels.functions import Kernel
@@ -46,9 +46,7 @@ def certify(
     from solving the problem. The status is "optimal" if the gap is within `tol` (by default the one that widemargin
     would fit to), and "stalled" if not. For many classes the result is the worst sub-problem's.
     """
-    model = getattr(model, "best_estimator_", model)
-    if isinstance(model, Pipeline):
-        return certify(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y, sample_weight, tol=tol)
+    model, X = final_view(model, X)
     with serial_blas(), np.errstate(all="ignore"):
         judge = _Judge(model, X, y, sample_weight)
         default = LINEAR_TOL if getattr(model, "kernel", "linear") == "linear" else KERNEL_TOL
@@ -226,7 +224,7 @@ class _Judge:
             return math.inf
 
     def _nu_bounds(self, task: Task, fit: _Fit, beta: Floats | None) -> tuple[float, float]:
-        """These problems are stated in the multipliers, so only a model whose multipliers fit the data is a candidate."""
+        """These problems are stated in the multipliers, so those must fit the data."""
         loss, total = task.loss, self.twin.nu * float(task.loss.weight.sum())
         mass = 0.0 if beta is None else float(np.abs(beta).sum())
         scale = total / mass if self.name == "NuSVC" and mass else 1.0
@@ -243,7 +241,7 @@ class _Judge:
             return primal, shrink * (loss.target @ beta) - shrink**2 * length / 2
         if self.name == "OneClassSVM":
             lower = -fit.b * total - loss.weight @ np.maximum(-scores, 0) - fit.squared_length / 2
-            return (total / mass) ** 2 * length / 2, lower
+            return (total / mass) ** 2 * length / 2, float(lower)
         lower = scale * (total - loss.total(loss.target - scores)) - scale**2 * fit.squared_length / 2
         return scale**2 * length / 2, lower
 

@@ -1,18 +1,28 @@
 """The `widemargin` command. Its modules import the library only once a command runs, so that help is quick."""
 
 import os
+import signal
 import sys
 import warnings
+from pathlib import Path
 
-from widemargin._cli.output import ExitCode, complain
+from widemargin._cli.output import ExitCode, complain, issued_warnings
+
+LIBSVM_TOOLS = ("svm-train", "svm-predict", "svm-scale")
 
 
 def main() -> None:
-    from widemargin._cli.app import app
-
-    warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+    """Also runs as `widemargin-svm-train` and its like, for scripts that need a program's name to be one word."""
+    own_name = Path(sys.argv[0]).stem.removeprefix("widemargin-")
+    arguments = [own_name, *sys.argv[1:]] if own_name in LIBSVM_TOOLS else sys.argv[1:]
+    issued_warnings.clear()
+    warnings.showwarning = _show_warning
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))  # So that drafts are cleaned up.
     try:
-        app(prog_name="widemargin")
+        _dispatch(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(ExitCode.INTERRUPTED)
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
@@ -24,3 +34,20 @@ def main() -> None:
     except ValueError as error:
         complain(f"Error: {error}")
         sys.exit(ExitCode.NOT_SEPARABLE if hasattr(error, "hull_weights") else ExitCode.BAD_INPUT)
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if arguments and arguments[0] in LIBSVM_TOOLS:  # Their flags follow LIBSVM's rules, not Typer's.
+        from widemargin._cli.libsvm_flags import run_tool
+
+        run_tool(arguments[0], arguments[1:])
+    else:
+        from widemargin._cli.app import app
+
+        app(arguments, prog_name="widemargin")
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if str(message) not in issued_warnings:
+        issued_warnings.append(str(message))
+        complain(f"Warning: {message}")

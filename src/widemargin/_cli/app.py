@@ -3,39 +3,218 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Exit, Option, Typer
 
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+from widemargin import __version__
+from widemargin._cli import LIBSVM_TOOLS
+from widemargin._cli.settings import MODELS, Reading, Roles
+
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _delimiter(value: str | None) -> str | None:
+    value = "\t" if value in ("tab", "\\t") else value
+    if value is not None and (len(value) != 1 or value in '"\r\n'):
+        raise BadParameter("give one character, or 'tab'.")
+    return value
+
+
+def _decimal(value: str | None) -> str | None:
+    if value not in (None, ".", ","):
+        raise BadParameter("give . or ,")
+    return value
+
+
+def _model(value: str | None) -> str | None:
+    """A short name, or the class's own."""
+    names = {name.lower().replace("-", ""): kind for short, kind in MODELS.items() for name in (short, kind)}
+    if value is not None and value.lower().replace("-", "").replace("_", "") not in names:
+        raise BadParameter(f"choose one of {', '.join(MODELS)}.")
+    return value and names[value.lower().replace("-", "").replace("_", "")]
+
+
+def _version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"widemargin {__version__}")
+        raise Exit
+
+
+Data = Annotated[Path, Argument(help="CSV, TSV, Parquet or LIBSVM text; - for standard input.", show_default=False)]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The column to predict: a name, or a position from 1.")]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="A column of row weights.")]
+Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
+Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Use a column that would be left out. Repeatable.")]
+Text = Annotated[list[str] | None, Option(metavar="COLUMN", help="Read a column as categories. Repeatable.")]
+Encode = Annotated[bool, Option(help="One-hot encode text columns, or leave them out.")]
+Impute = Annotated[bool, Option(help="Fill missing numbers with the mean, or refuse them.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding, if not UTF-8.")]
+Delimiter = Annotated[str | None, Option(metavar="CHAR", callback=_delimiter, help="The separator of cells.")]
+Decimal = Annotated[str | None, Option(metavar="CHAR", callback=_decimal, help="The decimal mark, . or ,")]
+Skip = Annotated[int, Option(metavar="N", min=0, max=10**9, help="Lines to skip at the top.", show_default=False)]
+Header = Annotated[bool | None, Option(help="Whether the first row holds names.", show_default=False)]
+Json = Annotated[bool, Option("--json", help="Print one JSON document instead of the summary.")]
+Seconds = Annotated[float | None, Option(metavar="SECONDS", help="Stop after this long.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler. DATA must be Parquet.")]
+
+
+@app.callback()
+def overview(_: Annotated[bool, Option("--version", callback=_version, help="Show the version.")] = False) -> None:
+    """Support vector machines and other separating hyperplanes: fast, and certified optimal.
+
+    \b
+    Examples:
+      widemargin demo
+      widemargin fit penguins.csv --target species -o penguins.wm
+      widemargin predict penguins.wm new.csv -o labels.csv
+
+    Exit codes: 0 done, 1 bad input, 2 bad usage, 3 no hard margin exists, 130 interrupted.
+    """
 
 
 @app.command()
 def fit(
-    data: Annotated[Path, Argument(help="LIBSVM text, or a numeric CSV file.")],
-    output: Annotated[Path, Option("-o", "--output", help="Where to save the model.")],
-    target: Annotated[str | None, Option(help="The column to predict.")] = None,
-    C: Annotated[float, Option("-C", help="The price of slack; inf for the hard margin.")] = 1.0,
+    data: Data,
+    target: Target = None,
+    output: Annotated[Path | None, Option("-o", "--output", help="Where to save the model.")] = None,
+    model: Annotated[str | None, Option(metavar="NAME", callback=_model, help=f"{', '.join(MODELS)}.")] = None,
+    kernel: Annotated[
+        str | None, Option(metavar="NAME", help="linear (default), rbf, poly, sigmoid, laplacian, tanimoto.")
+    ] = None,
+    C: Annotated[
+        float | None, Option("-C", help="The price of slack; inf for the hard margin. Default: cross-validated.")
+    ] = None,
+    gamma: Annotated[float | None, Option(help="The kernel's coefficient.")] = None,
+    degree: Annotated[int | None, Option(help="The polynomial kernel's degree.")] = None,
+    coef0: Annotated[float | None, Option(help="The constant in the polynomial and sigmoid kernels.")] = None,
+    epsilon: Annotated[float | None, Option(help="Half the width of the regression tube.")] = None,
+    nu: Annotated[float | None, Option(help="The fraction of rows that may violate the margin.")] = None,
+    components: Annotated[int | None, Option(help="Approximate the kernel with this many landmark rows.")] = None,
+    balanced: Annotated[bool, Option("--balanced", help="Give every class the same total weight.")] = False,
+    probability: Annotated[bool, Option("--probability", help="Calibrate probabilities.")] = False,
+    tol: Annotated[float | None, Option(help="The relative duality gap to reach.")] = None,
+    max_iter: Annotated[int | None, Option(help="Stop each fit after this many rounds.")] = None,
+    max_time: Seconds = None,
+    jobs: Annotated[int | None, Option(help="Threads to use. Default: all cores.")] = None,
+    scheduler: Scheduler = None,
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page that explains the fit.")] = None,
+    weight: Weight = None,
+    drop: Drop = None,
+    keep: Keep = None,
+    text: Text = None,
+    scale: Annotated[
+        bool | None, Option(help="Standardise numbers. Default: in tables only.", show_default=False)
+    ] = None,
+    encode: Encode = True,
+    impute: Impute = True,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    skip: Skip = 0,
+    header: Header = None,
+    as_json: Json = False,
 ) -> None:
-    """Fit a linear support vector machine, and save it."""
-    from widemargin._cli import commands
+    """Fit a model, certify it, and save it.
 
-    commands.fit(data, target, C, output)
+    The default is a linear support vector machine, or its regression form if the target is a measurement.
+
+    \b
+    Examples:
+      widemargin fit titanic.csv --target Survived -o titanic.wm --report titanic.html
+      widemargin fit train.libsvm -C 1 -o model.wm
+      widemargin fit wine.csv --target quality --model svr --kernel rbf -o wine.wm
+    """
+    from widemargin._cli.fit import run_fit
+
+    parameters = {"kernel": kernel, "C": C, "gamma": gamma, "degree": degree, "coef0": coef0, "epsilon": epsilon}
+    parameters |= {"nu": nu, "n_components": components, "tol": tol, "max_iter": max_iter, "max_time": max_time}
+    parameters |= {"n_jobs": jobs, "class_weight": "balanced" if balanced else None, "probability": probability or None}
+    roles = Roles(target, weight, drop or [], keep or [], text or [], encode, impute, scale)
+    given = {name: value for name, value in parameters.items() if value is not None}
+    run_fit(
+        Reading(data, encoding, delimiter, decimal, skip, header),
+        roles,
+        model,
+        given,
+        output,
+        report,
+        as_json,
+        scheduler,
+    )
 
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(help="A model saved by fit.")],
-    data: Annotated[Path, Argument(help="Rows in the format of the training file.")],
-    output: Annotated[Path | None, Option("-o", "--output", help="Where to write the labels.")] = None,
+    model: Annotated[Path, Argument(help="A model saved by fit.", show_default=False)],
+    data: Data,
+    output: Annotated[Path | None, Option("-o", "--output", help="Where to write. Default: standard output.")] = None,
+    scores: Annotated[bool, Option("--scores", help="Add the decision scores, under a header.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's probability, under a header.")
+    ] = False,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    skip: Skip = 0,
+    header: Header = None,
+    as_json: Json = False,
 ) -> None:
-    """Predict a label for each row."""
-    from widemargin._cli import commands
+    """Write a prediction for each row, and score them if the target is there.
 
-    commands.predict(model, data, output)
+    \b
+    Examples:
+      widemargin predict model.wm new.csv -o labels.csv
+      cat new.csv | widemargin predict model.wm - --scores
+    """
+    from widemargin._cli.predict import run_predict
+
+    run_predict(
+        model, Reading(data, encoding, delimiter, decimal, skip, header), output, scores, probabilities, as_json
+    )
+
+
+@app.command()
+def check(
+    data: Data,
+    target: Target = None,
+    max_time: Seconds = None,
+    weight: Weight = None,
+    drop: Drop = None,
+    keep: Keep = None,
+    text: Text = None,
+    encode: Encode = True,
+    impute: Impute = True,
+    encoding: Encoding = None,
+    delimiter: Delimiter = None,
+    decimal: Decimal = None,
+    skip: Skip = 0,
+    header: Header = None,
+    as_json: Json = False,
+) -> None:
+    """Tell whether a hyperplane can separate the classes, with a proof either way.
+
+    \b
+    Example:
+      widemargin check trial.csv --target outcome
+    """
+    from widemargin._cli.check import run_check
+
+    roles = Roles(target, weight, drop or [], keep or [], text or [], encode, impute, scale=False)
+    run_check(Reading(data, encoding, delimiter, decimal, skip, header), roles, max_time, as_json)
 
 
 @app.command()
 def demo() -> None:
     """Fit, save and use a model of the Wisconsin breast cancer data."""
-    from widemargin._cli import commands
+    from widemargin._cli.demo import run_demo
 
-    commands.demo()
+    run_demo()
+
+
+for _tool in LIBSVM_TOOLS:  # Only to be listed in the help: `main` runs them itself.
+    app.command(_tool, help=f"LIBSVM's {_tool}, with its flags and files.")(lambda: None)

@@ -1,15 +1,24 @@
 """What the command prints, and how it exits."""
 
+import json
+import math
+import re
 import sys
 from collections.abc import Iterable
 from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+issued_warnings: list[str] = []
+
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 class ExitCode(IntEnum):
     BAD_INPUT = 1
     BAD_USAGE = 2
     NOT_SEPARABLE = 3
-    NOT_CERTIFIED = 4
+    INTERRUPTED = 130
 
 
 def printable(text: str) -> str:
@@ -17,10 +26,46 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
 
 
+def inert(cell: str) -> str:
+    """A cell that a spreadsheet will not take for a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not _NUMBER.fullmatch(cell) else cell
+
+
 def complain(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def print_fields(fields: Iterable[tuple[str, str]]) -> None:
+def print_fields(fields: Iterable[tuple[str, str]], to_stderr: bool = False) -> None:
     for name, value in fields:
-        print(printable(f"{name:<17}{value}".replace("\n", "\n" + " " * 17)))
+        print(
+            printable(f"{name:<17}{value}".replace("\n", "\n" + " " * 17)), file=sys.stderr if to_stderr else sys.stdout
+        )
+
+
+def print_json(document: dict[str, Any]) -> None:
+    print(json.dumps(_plain({**document, "warnings": issued_warnings}), indent=2, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no infinity, so that is written as text; NaN is null."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return str(value) if isinstance(value, Path) else value
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path]) -> None:
+    """Refuse, before any work is done, an output that cannot be written or that would destroy an input."""
+    taken = [path.resolve() for path in inputs]
+    for path in filter(None, outputs):
+        if path.is_dir() or not path.resolve().parent.is_dir():
+            raise ValueError(
+                f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}."
+            )
+        if path.resolve() in taken and (path.is_file() or not path.exists()):
+            raise ValueError(f"Writing {path} would overwrite another file of this command. Choose another name.")
+        taken.append(path.resolve())

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy.special import log_expit, log_softmax
 
 from widemargin._estimators.base import CertifiedEstimator, SoftmaxClassifierMixin
 from widemargin._estimators.maximum_likelihood import maximum_likelihood
@@ -13,7 +14,7 @@ from widemargin._estimators.training import TrainingSet
 from widemargin._log_losses import log_loss
 from widemargin._solvers.likelihood import Likelihood
 from widemargin._solvers.logistic import LogisticSolution, solve_logistic
-from widemargin._types import Floats
+from widemargin._types import Floats, Matrix
 
 
 class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
@@ -68,6 +69,12 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
     def _is_unpenalised(self) -> bool:
         return self.penalty is None or math.inf == self.C
 
+    def predict_log_proba(self, X: Matrix) -> Floats:
+        """The logarithm of each class's probability."""
+        if getattr(self, "_is_one_against_rest", False):  # A model imported from LIBLINEAR.
+            return log_softmax(log_expit(self.decision_function(X)), axis=1)
+        return super().predict_log_proba(X)
+
     def _ridge(self) -> Floats:
         return np.append(
             np.full(self.n_features_in_, 1.0 - self._is_unpenalised), 0.0 if self.fit_intercept else math.inf
@@ -92,6 +99,7 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
         return np.column_stack([self.coef_, (self.intercept_ + self.coef_ @ shift) * self.fit_intercept])
 
     def _keep(self, solution: LogisticSolution, shift: Floats, tol: float) -> None:
+        self.__dict__.pop("_is_one_against_rest", None)
         self.coef_ = solution.theta[:, :-1].copy()
         self.intercept_ = solution.theta[:, -1] - self.coef_ @ shift
         self.n_iter_ = np.array([solution.rounds])

@@ -9,18 +9,23 @@ from widemargin._types import Floats, Matrix
 
 
 def agreement_of_rows(model: Any, X: Matrix, y: Any) -> Floats:
-    """y f(x) for two classes. For more, the same in the row's worst contest, so it is negative if the row is wrong."""
-    classes, labels = model.classes_, np.asarray(y).ravel()
-    is_own = labels[:, None] == classes
-    if len(classes) == 2:
-        return np.where(is_own[:, 1], 1, -1) * model.decision_function(X)
-    if hasattr(model, "n_support_") and hasattr(model, "_scores"):
-        first, second = np.triu_indices(len(classes), 1)
-        scores = model._scores(X)
-        return np.where(is_own[:, first], scores, np.where(is_own[:, second], -scores, np.inf)).min(axis=1)
-    scores = model.decision_function(X)
-    lead = np.where(is_own, scores, 0).sum(axis=1) - np.where(is_own, -np.inf, scores).max(axis=1)
-    return lead / 2 if hasattr(model, "support_") else lead  # Against the rest, the margins lie at +1 and -1.
+    """y f(x) for two classes. For more, the same in the row's worst contest, so it is negative if the row is wrong.
+
+    With no `y`, one column for each class that the row might have.
+    """
+    count = len(model.classes_)
+    if count == 2:
+        by_class = np.multiply.outer(model.decision_function(X), [-1, 1])
+    elif hasattr(model, "n_support_") and hasattr(model, "_scores"):
+        (first, second), scores = np.triu_indices(count, 1), model._scores(X)
+        contests = (np.hstack([scores[:, first == code], -scores[:, second == code]]) for code in range(count))
+        by_class = np.column_stack([contest.min(axis=1) for contest in contests])
+    else:
+        scores = model.decision_function(X)
+        runner_up, top = np.partition(scores, -2, axis=1)[:, -2:].T[:, :, None]
+        by_class = scores - np.where(scores == top, runner_up, top)
+        by_class /= 2 if hasattr(model, "support_") else 1  # Against the rest, the margins lie at +1 and -1.
+    return by_class if y is None else np.where(np.ravel(y)[:, None] == model.classes_, by_class, 0).sum(axis=1)
 
 
 def slack_of_rows(model: Any, X: Matrix, y: Any) -> Floats:

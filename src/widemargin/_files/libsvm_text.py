@@ -1,19 +1,21 @@
 """LIBSVM's text format: a label and then `index:value` pairs on each line."""
 
 import codecs
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import IO, Literal, NamedTuple, NoReturn
+from itertools import islice, pairwise
+from typing import IO, Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import scipy.sparse as sp
 
 from widemargin._files import libsvm_parser as parser
-from widemargin._files.streams import PathLike, decompressed
-from widemargin._threads import in_parallel, thread_count
+from widemargin._files.streams import PathLike, compressing, decompressed, replacing
+from widemargin._inputs import sound_sparse
+from widemargin._threads import in_parallel, slices_of, thread_count
 from widemargin._types import Array, Floats, Indices, Matrix
 
 _CHUNK_BYTES = 2**19
@@ -63,6 +65,29 @@ def read_libsvm(
     return data.matrix(first_index, n_features), data.y
 
 
+def write_libsvm(X: Matrix, y: Any, path: PathLike, *, zero_based: bool = False) -> None:
+    """Write LIBSVM text that reads back exactly. A name that ends in .gz or .bz2 is compressed."""
+    from sklearn.utils import check_X_y
+
+    rows, labels = check_X_y(sound_sparse(X), np.asarray(y, dtype=np.float64), accept_sparse="csr")
+    with replacing(path) as file, compressing(file, path) as stream:
+        for label, features in zip(labels.tolist(), feature_texts(rows, int(not zero_based)), strict=True):
+            stream.write(f"{_shortest(label)} {features}".rstrip().encode() + b"\n")
+
+
+def feature_texts(X: Matrix, first_index: int) -> Iterator[str]:
+    """Each row's `index:value` pairs."""
+    for part in slices_of(X.shape[0], 1024):
+        rows = sp.csr_matrix(X[part], dtype=np.float64)
+        columns, values = (rows.indices.astype(np.int64) + first_index).tolist(), rows.data.tolist()
+        for start, end in pairwise(rows.indptr.tolist()):
+            yield " ".join(f"{columns[place]}:{_shortest(values[place])}" for place in range(start, end))
+
+
+def _shortest(value: float) -> str:
+    return repr(value).removesuffix(".0")
+
+
 class _Chunk(NamedTuple):
     labels: Floats
     lengths: Indices
@@ -81,18 +106,25 @@ class _Fault(Exception):
 
 def read_libsvm_data(path: PathLike, name: str | None = None) -> LibsvmData:
     """`name` stands for the file in messages."""
-    chunks: list[_Chunk] = []
-    threads = thread_count(None)
     with decompressed(path) as file:
-        texts = _whole_lines(file)
-        while batch := list(islice(texts, 8 * threads)):
-            for result in in_parallel(_parsed_or_fault, batch, threads):
-                if isinstance(result, _Fault):
-                    line = sum(chunk.lines for chunk in chunks) + result.line
-                    raise ValueError(f"{name or path}, line {line}: {result.message}.")
-                chunks.append(result)
+        return _read(file, name or str(path))
+
+
+def parse_rows(text: str, name: str) -> Matrix:
+    return _read(io.BytesIO(text.encode()), name).by_index
+
+
+def _read(file: IO[bytes], name: str) -> LibsvmData:
+    chunks: list[_Chunk] = []
+    threads, texts = thread_count(None), _whole_lines(file)
+    while batch := list(islice(texts, 8 * threads)):
+        for result in in_parallel(_parsed_or_fault, batch, threads):
+            if isinstance(result, _Fault):
+                line = sum(chunk.lines for chunk in chunks) + result.line
+                raise ValueError(f"{name}, line {line}: {result.message}.")
+            chunks.append(result)
     if not any(len(chunk.labels) for chunk in chunks):
-        raise ValueError(f"{name or path} has no rows.")
+        raise ValueError(f"{name} has no rows.")
     y, lengths, columns, values = (np.concatenate([chunk[field] for chunk in chunks]) for field in range(4))
     starts = np.concatenate([[0], lengths.cumsum()])
     X = sp.csr_matrix((values, columns, starts), shape=(len(y), columns.max(initial=0) + 1))

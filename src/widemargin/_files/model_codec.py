@@ -24,6 +24,7 @@ _MODULES = {
         ("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "TimeSeriesSplit"), "sklearn.model_selection"
     ),
     "SimpleImputer": "sklearn.impute",
+    "TableEncoder": "widemargin._estimators.table_encoder",
     "Pipeline": "sklearn.pipeline",
     "MaxAbsScaler": "sklearn.preprocessing",
     "MinMaxScaler": "sklearn.preprocessing",

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -25,6 +25,12 @@ def decompressed(path: PathLike) -> Iterator[IO[bytes]]:
             yield codec.open(file) if codec else file
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise ValueError(f"{path} is a damaged or truncated archive: {error}") from None
+
+
+def compressing(file: IO[bytes], path: PathLike) -> AbstractContextManager[Any]:
+    """A stream into `file` that compresses as the ending of `path` asks."""
+    codec: Any = {".gz": gzip, ".bz2": bz2}.get(Path(path).suffix.lower())
+    return codec.open(file, "wb") if codec else nullcontext(file)
 
 
 @contextmanager
@@ -45,6 +51,8 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
             shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
+        if error.filename not in (None, str(draft)):  # It concerns some other file, met on the way.
+            raise
         raise type(error)(error.errno, error.strerror, str(path)) from None
     finally:
         if draft.exists():

@@ -55,7 +55,7 @@ class Kernel:
     coef0: float = 0.0
     is_sparse: bool = False
     centre: Floats | None = None
-    source: Callable[[Matrix, Matrix], Matrix] | Matrix = None
+    source: Any = None
 
     @property
     def may_be_indefinite(self) -> bool:

@@ -81,8 +81,8 @@ class PathSearchCV(GridSearchCV):
         with serial_blas(), progress_display("PathSearchCV", bool(self.verbose)) as show:
             tables = trials.run(thread_count(self.n_jobs), self.error_score, show)
         if trials.errors:
-            message = f"{len(trials.errors)} of {len(candidates) * len(splits)} fits failed. The first said: {trials.errors[0]}"
-            warn(message, FitFailedWarning)
+            message = f"{len(trials.errors)} of {len(candidates) * len(splits)} fits failed."
+            warn(f"{message} The first said: {trials.errors[0]}", FitFailedWarning)
 
         results = cv_results(candidates, tables)
         chosen = self._choose(results, len(splits), prefix, is_multimetric="test_score" not in tables)

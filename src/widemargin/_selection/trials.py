@@ -38,7 +38,7 @@ class Scoring:
         )
 
     def __call__(self, model: Any, X: Matrix, y: Any, index: Indices) -> dict[str, float]:
-        scores = {}
+        scores: dict[str, float] = {}
         for name, scorer in self.scorers.items():
             is_weighted = self.weight is not None and _takes_weights(scorer)
             weights = {"sample_weight": rows_of(self.weight, index)} if is_weighted else {}

@@ -19,7 +19,7 @@ from widemargin._types import EPSILON, Floats, Indices, Mask
 
 
 def suits_narrow(rows: Rows, curved: Mask) -> bool:
-    return rows.n_columns <= 160 and rows.size <= 5e5 and np.count_nonzero(curved) * rows.row_length**2 <= 2e7
+    return rows.n_columns <= 160 and rows.size <= 5e5 and int(np.count_nonzero(curved)) * rows.row_length**2 <= 2e7
 
 
 def descend_narrow(

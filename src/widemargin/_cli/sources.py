@@ -1,0 +1,63 @@
+"""From a path to rows: telling the formats apart, and reading each."""
+
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from widemargin._cli.settings import Reading
+from widemargin._files.streams import decompressed
+from widemargin._files.table_layout import TableOptions
+from widemargin._files.tables import Table, is_parquet, parquet_tables, read_delimited
+
+_LIBSVM_LINE = re.compile(rb"^(\xef\xbb\xbf)?[ \t]*[-+]?[\w.+]+[ \t]+(qid|\d+):[^\s,;]*(\s|$)", re.MULTILINE)
+# A folder of Parquet files is read in pieces of this many cells.
+_CELLS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file that can be read more than once, the name that the user knows it by, and a folder for temporary files."""
+
+    path: Path
+    name: str
+    reading: Reading
+    scratch: Path
+
+    @property
+    def is_libsvm(self) -> bool:
+        if is_parquet(self.path) or {".csv", ".tsv"} & {suffix.lower() for suffix in self.path.suffixes}:
+            return False
+        with decompressed(self.path) as file:
+            return bool(_LIBSVM_LINE.search(file.read(2**16)))
+
+    def tables(self, known_names: Sequence[str]) -> Iterator[Table]:
+        """One table, or a folder's in pieces. Each is valid until the next is read."""
+        if is_parquet(self.path):
+            yield from parquet_tables(
+                self.path, self.name, self.scratch, _CELLS_AT_ONCE if self.path.is_dir() else None
+            )
+            return
+        said = self.reading
+        encoding = "utf-8-sig" if (said.encoding or "utf8").lower() in ("utf8", "utf-8") else str(said.encoding)
+        options = TableOptions(encoding, said.delimiter, said.skip, said.header, known_names)
+        yield read_delimited(self.path, self.name, options, self.scratch)
+
+
+@contextmanager
+def opened(reading: Reading) -> Iterator[Source]:
+    with tempfile.TemporaryDirectory(prefix="widemargin-", ignore_cleanup_errors=True) as folder:
+        path, name = reading.path, "standard input" if str(reading.path) == "-" else str(reading.path)
+        if str(path) == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
+            path = Path(folder, "input")
+            with path.open("wb") as copy:
+                if str(reading.path) == "-":
+                    shutil.copyfileobj(sys.stdin.buffer, copy)
+                else:
+                    with reading.path.open("rb") as pipe:
+                        shutil.copyfileobj(pipe, copy)
+        yield Source(path, name, reading, Path(folder))

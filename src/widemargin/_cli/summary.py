@@ -1,0 +1,155 @@
+"""What there is to say about a fit: as a record for JSON, and as lines for people."""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin._cli.datasets import Dataset, spelled
+from widemargin._estimators.parts import (
+    coefficients_in_own_units,
+    feature_names,
+    final_view,
+    hyperplane_names,
+    split_model,
+)
+from widemargin._estimators.slack import slack_of_rows
+from widemargin._files.tables import listed
+from widemargin._selection.results import standard_errors
+
+_SHOWN_COEFFICIENTS = 10
+_SETTINGS = ("kernel", "C", "nu", "gamma", "epsilon", "n_components")
+
+
+def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
+    final, X = final_view(model, dataset.X)
+    labels = spelled(getattr(final, "classes_", []), dataset.memo)
+    settings = {name: getattr(final, name) for name in _SETTINGS if getattr(final, name, None) is not None}
+    if settings.pop("gamma", None) is not None and final.kernel not in ("linear", "tanimoto"):
+        settings["gamma"] = final._gamma
+    summary: dict[str, Any] = {
+        "rows": X.shape[0],
+        "columns": X.shape[1],
+        "target": dataset.memo.get("target"),
+        "task": dataset.task,
+    }
+    summary |= {"classes": labels, "notes": dataset.notes, "model": type(final).__name__, "parameters": settings}
+    if search is not None:
+        summary["cross_validation"] = _cross_validation(search)
+    if hasattr(final, "margin_"):
+        summary["margin"] = final.margin_
+    if hasattr(final, "support_"):
+        summary["support_vectors"] = len(final.support_)
+    if hasattr(final, "n_mistakes_"):
+        summary |= {"mistakes": final.n_mistakes_, "passes": final.n_iter_}
+    summary |= _training_figures(final, X, dataset)
+    if hasattr(final, "certificate_"):
+        summary["certificate"] = {
+            name: getattr(final.certificate_, name) for name in ("status", "gap", "primal", "dual")
+        }
+    if hasattr(final, "coef_"):
+        weights, intercepts = coefficients_in_own_units(model)
+        names, meanings = column_names(model, dataset), hyperplane_names(final, labels)
+        summary["hyperplanes"] = [
+            {
+                "scores": meaning,
+                "intercept": b,
+                "coefficients": {names[k]: w[k] for k in np.argsort(-np.abs(fitted), kind="stable")[:1000]},
+            }
+            for meaning, w, b, fitted in zip(meanings, weights, intercepts, np.atleast_2d(final.coef_), strict=True)
+        ]
+    return summary
+
+
+def column_names(model: Any, dataset: Dataset) -> Any:
+    if "first_index" in dataset.memo:
+        return range(dataset.memo["first_index"], dataset.memo["first_index"] + split_model(model)[1].n_features_in_)
+    return feature_names(model)
+
+
+def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, float]:
+    errors, slack = [], []
+    for start in range(0, X.shape[0], 2**18):
+        rows, y = X[start : start + 2**18], None if dataset.y is None else dataset.y[start : start + 2**18]
+        predicted = final.predict(rows)
+        errors.append(
+            predicted < 0
+            if dataset.task == "novelty"
+            else predicted != y
+            if dataset.task == "classes"
+            else np.abs(predicted - y)
+        )
+        if dataset.task == "classes" and hasattr(final, "support_"):
+            slack.append(slack_of_rows(final, rows, y))
+    figures = {"outside" if dataset.task == "novelty" else "training_error": errors, "slack_bound": slack}
+    return {
+        name: float(np.average(np.concatenate(parts), weights=dataset.weight))
+        for name, parts in figures.items()
+        if parts
+    }
+
+
+def _cross_validation(search: Any) -> dict[str, Any]:
+    return {
+        "error": (0 if search.scoring.startswith("neg") else 1) - search.best_score_,
+        "standard_error": standard_errors(search.cv_results_, search.n_splits_)[search.best_index_],
+        "is_balanced": search.scoring == "balanced_accuracy",
+        "folds": search.n_splits_,
+        "grid": {name.removeprefix("model__"): values for name, values in search.param_grid_.items()},
+    }
+
+
+def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> list[tuple[str, str]]:
+    def amount(value: float) -> str:
+        return f"{value:.4g}" if summary["task"] == "values" else f"{value:.2%}"
+
+    target = [summary["target"]] * bool(summary["target"]) + [f"classes {listed(summary['classes'])}"] * bool(
+        summary["classes"]
+    )
+    settings = (
+        f"{name} = {value if isinstance(value, str) else format(value, '.4g')}"
+        for name, value in summary["parameters"].items()
+    )
+    fields = [
+        ("data", f"{summary['data']}: {summary['rows']:,} rows, {summary['columns']:,} features"),
+        ("target", ": ".join(target)),
+        ("preparation", "\n".join(summary["notes"])),
+        ("model", ", ".join([summary["model"], *settings])),
+    ]
+    kind = "mean absolute error" if summary["task"] == "values" else "error"
+    if found := summary.get("cross_validation"):
+        grid = " and ".join(f"{name} from {values[0]:g} to {values[-1]:g}" for name, values in found["grid"].items())
+        error = (
+            f"{'balanced ' * found['is_balanced']}{kind} {amount(found['error'])} +/- {amount(found['standard_error'])}"
+        )
+        fields.append(("cross-validated", f"{error} ({found['folds']} folds; best of {grid})"))
+    if "margin" in summary:
+        fields.append(("margin", f"{summary['margin']:.6g}"))
+    if "support_vectors" in summary:
+        fields.append(("support vectors", f"{summary['support_vectors']:,}"))
+    if "mistakes" in summary:
+        fields.append(("mistakes", f"{summary['mistakes']:,} in {summary['passes']:,} passes"))
+    if "outside" in summary:
+        fields.append(("rows outside", amount(summary["outside"])))
+    else:
+        aside = (
+            f" (slack bound {summary['slack_bound']:.2%})"
+            if "slack_bound" in summary
+            else f" ({kind})" * (kind != "error")
+        )
+        fields.append(("training error", amount(summary["training_error"]) + aside))
+    if proof := summary.get("certificate"):
+        fields += [("objective", f"{proof['primal']:.7g}"), ("gap", f"{proof['gap']:.1e} ({proof['status']})")]
+    fields.append(("time", f"{summary['seconds']:.2f} s"))
+    planes = summary.get("hyperplanes", []) if with_coefficients else []
+    fields += [
+        ("coefficients", _coefficient_lines(plane, _SHOWN_COEFFICIENTS if len(planes) < 4 else 3))
+        for plane in planes[:6]
+    ]
+    fields.append(("", f"{len(planes) - 6} more hyperplanes: see --json" * (len(planes) > 6)))
+    return [(name, value) for name, value in fields if value]
+
+
+def _coefficient_lines(plane: dict[str, Any], most: int) -> str:
+    shown = [*list(plane["coefficients"].items())[:most], ("(intercept)", plane["intercept"])]
+    lines = (f"{value:+12.4g}  {str(name).replace(chr(10), ' ')}" for name, value in shown)
+    return "\n".join([f"{plane['scores']}, in the data's own units, strongest first", *lines])

@@ -1,0 +1,89 @@
+"""From a table's numbers and categories to a matrix."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.impute import SimpleImputer
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from widemargin._types import Array, Floats, Matrix
+
+
+class TableEncoder(TransformerMixin, BaseEstimator):
+    """Imputes and standardises numeric columns, and one-hot encodes text ones, where missing is a category.
+
+    scikit-learn's transformers do the fitting. Only their arrays are kept, so a saved model outlives their versions.
+    X is an array with the columns `names`, or a data frame that has them.
+    """
+
+    def __init__(self, names: Sequence[str], is_text: Sequence[bool], impute: bool = True, scale: bool = True) -> None:
+        self.names, self.is_text, self.impute, self.scale = names, is_text, impute, scale
+
+    def _split(self, X: Matrix) -> tuple[Floats, Array]:
+        cells = np.asarray(X[list(self.names)] if hasattr(X, "columns") else X)
+        if cells.ndim != 2 or cells.shape[1] != len(self.names):
+            raise ValueError(f"X has shape {cells.shape}, but the model needs the columns {list(self.names)}.")
+        is_text = np.array(self.is_text, dtype=bool)
+        return cells[:, ~is_text].astype(np.float64), cells[:, is_text]
+
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        numbers, texts = self._split(X)
+        self.fill_, self.mean_, self.scale_ = np.zeros((3, numbers.shape[1])) + np.array([[0], [0], [1]])
+        if numbers.shape[1]:
+            imputer = SimpleImputer(strategy="mean", keep_empty_features=True).fit(numbers)
+            self.fill_ = imputer.statistics_
+            if self.scale:
+                scaler = StandardScaler().fit(imputer.transform(numbers))
+                self.mean_, self.scale_ = scaler.mean_, scaler.scale_
+        spellings = ({_key(text): _text(text) for text in sorted(map(_text, set(column)))} for column in texts.T)
+        self.categories_ = [[spelling[key] for key in sorted(spelling)] for spelling in spellings]
+        self.n_features_in_ = len(self.names)
+        return self
+
+    def transform(self, X: Matrix) -> Matrix:
+        numbers, texts = self._split(X)
+        if self.impute:
+            np.copyto(numbers, self.fill_, where=np.isnan(numbers))
+        numbers -= self.mean_
+        numbers /= self.scale_
+        if not self.categories_:
+            return numbers
+        known = [np.arange(len(categories)) for categories in self.categories_]
+        indicators = OneHotEncoder(categories=known, handle_unknown="ignore").fit_transform(self._codes(texts))
+        if 4 * len(self.names) < numbers.shape[1] + indicators.shape[1]:
+            return sp.hstack([sp.csr_matrix(numbers), indicators], format="csr")
+        return np.hstack([numbers, indicators.toarray()])
+
+    def _codes(self, texts: Array) -> Array:
+        """Each cell's place among its column's categories, or -1."""
+        codes = np.empty(texts.shape, dtype=np.intp)
+        for position, categories in enumerate(self.categories_):
+            places, column = {_key(text): code for code, text in enumerate(categories)}, texts[:, position].tolist()
+            found = {text: places.get(_key(text), -1) for text in set(column)}
+            codes[:, position] = [found[text] for text in column]
+        return codes
+
+    def unseen(self, X: Matrix) -> dict[str, list[str]]:
+        """The categories that fitting did not meet, by column. Their rows get no indicator."""
+        texts = self._split(X)[1]
+        strays = (sorted(set(column[codes < 0])) for column, codes in zip(texts.T, self._codes(texts).T, strict=True))
+        return {name: values for name, values in zip(self._names_of(text=True), strays, strict=True) if values}
+
+    def _names_of(self, text: bool) -> list[str]:
+        return [name for name, is_text in zip(self.names, self.is_text, strict=True) if is_text == text]
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        pairs = zip(self._names_of(text=True), self.categories_, strict=True)
+        indicators = [f"{name}={category or '(missing)'}" for name, categories in pairs for category in categories]
+        return np.array(self._names_of(text=False) + indicators, dtype=object)
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None or str(cell) in ("nan", "<NA>") else str(cell).strip()
+
+
+def _key(cell: Any) -> str:
+    return _text(cell).casefold()

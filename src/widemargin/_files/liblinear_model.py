@@ -1,0 +1,72 @@
+"""LIBLINEAR's model files, for the losses that we have."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+import widemargin
+from widemargin._estimators.base import warn
+from widemargin._files.model_header import Header
+from widemargin._files.streams import PathLike, replacing
+
+_SOLVERS: dict[str, tuple[str, str | None]] = {
+    "L2R_LR": ("LogisticRegression", None),
+    "L2R_LR_DUAL": ("LogisticRegression", None),
+    "L2R_L2LOSS_SVC_DUAL": ("LinearSVC", "squared_hinge"),
+    "L2R_L2LOSS_SVC": ("LinearSVC", "squared_hinge"),
+    "L2R_L1LOSS_SVC_DUAL": ("LinearSVC", "hinge"),
+    "L2R_L2LOSS_SVR": ("LinearSVR", "squared_epsilon_insensitive"),
+    "L2R_L2LOSS_SVR_DUAL": ("LinearSVR", "squared_epsilon_insensitive"),
+    "L2R_L1LOSS_SVR_DUAL": ("LinearSVR", "epsilon_insensitive"),
+}
+
+
+def import_liblinear(path: PathLike) -> Any:
+    """Read a LIBLINEAR model as a `LinearSVC`, `LinearSVR` or `LogisticRegression` that predicts."""
+    header = Header(path, "w", "LIBLINEAR")
+    name, loss = header.choice("solver_type", _SOLVERS)
+    count, width, bias = header.count("nr_class"), header.count("nr_feature"), float(header.numbers("bias", 1)[0])
+    if len(header.body) != width + (bias >= 0) or count < 2:
+        raise header.fault(f"it announces {width} features and {count} classes, and has {len(header.body)} weights")
+    weights = header.table(header.body, 1 if count == 2 else count).T
+    coef, intercept = weights[:, :width], weights[:, -1] * max(bias, 0.0)
+    model = getattr(widemargin, name)(fit_intercept=bias >= 0, **({"loss": loss} if loss else {}))
+    model.n_features_in_ = width
+    if name == "LinearSVR":
+        model.coef_, model.intercept_ = coef[0], intercept
+        return model
+    labels = header.numbers("label", count).astype(np.int64)
+    order = np.argsort(labels)
+    sign, rows = (1.0 if labels[0] > labels[1] else -1.0, order[:1] * 0) if count == 2 else (1.0, order)
+    model.classes_, model.coef_, model.intercept_ = labels[order], sign * coef[rows], sign * intercept[rows]
+    model._is_one_against_rest = count > 2
+    return model
+
+
+def export_liblinear(model: Any, path: PathLike) -> None:
+    """Write a fitted `LinearSVC`, `LinearSVR` or `LogisticRegression` for LIBLINEAR. The first column is index 1."""
+    loss = getattr(model, "loss", None)
+    solver = next(
+        (
+            word
+            for word, kind in _SOLVERS.items()
+            if isinstance(model, getattr(widemargin, kind[0])) and loss == kind[1]
+        ),
+        None,
+    )
+    if solver is None:
+        raise ValueError(
+            f"LIBLINEAR's format holds widemargin's LinearSVC, LinearSVR and LogisticRegression. Got {model!r}."
+        )
+    check_is_fitted(model)
+    weights, classes = np.column_stack([np.atleast_2d(model.coef_), model.intercept_]), getattr(model, "classes_", None)
+    fields: dict[str, Any] = {"solver_type": solver, "nr_class": 2 if classes is None else len(classes)}
+    if classes is not None:
+        fields["label"] = Header.whole_labels(classes[::-1] if len(classes) == 2 else classes)
+    if loss is None and len(weights) > 1 and not getattr(model, "_is_one_against_rest", False):
+        warn("LIBLINEAR will predict the same labels, but other probabilities: it has no multinomial model.")
+    fields |= {"nr_feature": weights.shape[1] - 1, "bias": 1}
+    with replacing(path) as file:
+        file.write(Header.text(fields, "w").encode())
+        file.writelines(f"{' '.join(map(repr, row))} \n".encode() for row in weights.T.tolist())

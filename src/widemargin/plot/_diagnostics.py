@@ -1,0 +1,166 @@
+"""Pictures of a model's numbers: its margins, its coefficients, and how it fared over C and gamma."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from widemargin._estimators import parts
+from widemargin._estimators.slack import agreement_of_rows
+from widemargin._selection.results import standard_errors
+from widemargin._types import Floats, Matrix
+from widemargin.plot import _canvas as canvas
+from widemargin.plot._canvas import BAND, COLOURS, INK, LINES
+
+
+def margins(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None, class_names: Sequence[str] | None = None) -> Axes:
+    """Draw each class's distribution of y f(x). Below 0 a row is misclassified, and below 1 it has slack."""
+    ax, (final, rows), labels = canvas.axes(ax), parts.final_view(model, X), np.ravel(y)
+    agreement = agreement_of_rows(final, rows, labels)
+    low, high = np.quantile(agreement, [0.002, 0.998])
+    edges = np.linspace(min(low, -0.5), max(high, 1.5), 50)
+    for code, label in enumerate(final.classes_):
+        counts = np.histogram(np.clip(agreement[labels == label], edges[0], edges[-1]), edges)[0]
+        name = canvas.plain(label if class_names is None else class_names[code])
+        ax.stairs(
+            counts,
+            edges,
+            color=COLOURS[code % len(COLOURS)],
+            linestyle=LINES[code % 4],
+            linewidth=1.8,
+            label=name,
+            zorder=3,
+        )
+    ax.axvline(0, color=INK, label=f"boundary\n({np.mean(agreement <= 0):.1%} beyond)")
+    if hasattr(final, "support_"):
+        ax.axvspan(0, 1, color=BAND, label="margin band")
+    return canvas.finish(ax, "score towards the row's own class, y f(x)", "rows")
+
+
+def coefficients(
+    model: Any,
+    *,
+    ax: Axes | None = None,
+    feature_names: Sequence[Any] | None = None,
+    class_names: Sequence[str] | None = None,
+    most: int = 15,
+) -> Axes:
+    """Draw the `most` largest coefficients by name, as the final estimator has them: after any scaling."""
+    ax, (front, final) = canvas.axes(ax), parts.split_model(model)
+    if not hasattr(final, "coef_"):
+        raise ValueError("coefficients needs a fitted linear model.")
+    weights, names = np.atleast_2d(final.coef_), parts.feature_names(model) if feature_names is None else feature_names
+    labels = [
+        canvas.plain(label, 18) for label in (getattr(final, "classes_", []) if class_names is None else class_names)
+    ]
+    order = np.argsort(-np.abs(weights).max(axis=0), kind="stable")[:most]
+    places = np.arange(len(order))
+    if len(weights) == 1:
+        w = weights[0, order]
+        for side, colour, label in zip(
+            (w < 0, w >= 0), COLOURS, [f"towards {label}" for label in labels] or ["lowers", "raises"], strict=False
+        ):
+            if side.any():
+                ax.barh(places[side], w[side], color=colour, label=label)
+    else:
+        for code, (w, meaning) in enumerate(zip(weights[:21], parts.hyperplane_names(final, labels), strict=False)):
+            ax.scatter(
+                w[order],
+                places,
+                color=COLOURS[code % len(COLOURS)],
+                marker=canvas.MARKERS[code % 10],
+                label=meaning,
+                zorder=3,
+            )
+        ax.grid(axis="y", color=BAND)
+    ax.axvline(0, color=INK, linewidth=0.8)
+    ax.set_yticks(places, [canvas.plain(names[column], 28) for column in order])
+    ax.invert_yaxis()
+    return canvas.finish(ax, "coefficient" + " of the prepared column" * (front is not None), "feature")
+
+
+def _searched(search: Any, name: str) -> Floats:
+    """Each candidate's value of a parameter, NaN where it has no numeric one."""
+    values = (
+        next(
+            (value for key, value in each.items() if key.split("__")[-1] == name and not isinstance(value, str)), np.nan
+        )
+        for each in search.cv_results_["params"]
+    )
+    return np.fromiter(values, dtype=np.float64)
+
+
+def _errors(search: Any) -> tuple[Floats, Floats, str]:
+    """Each candidate's mean and standard error, as an error where the score is one in disguise."""
+    metric = search.refit if isinstance(search.refit, str) else "score"
+    means, spread = (
+        search.cv_results_[f"mean_test_{metric}"],
+        standard_errors(search.cv_results_, search.n_splits_, metric),
+    )
+    scoring = metric if metric != "score" else search.scoring
+    if scoring in ("accuracy", "balanced_accuracy") or (scoring is None and hasattr(search, "classes_")):
+        return 1 - means, spread, "error rate"
+    if isinstance(scoring, str) and scoring.startswith("neg_"):
+        return -means, spread, scoring[4:].replace("_", " ")
+    return means, spread, "score"
+
+
+def path(result: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a search's cross-validated error over C, or a `regularization_path`'s training error and slack bound."""
+    ax = canvas.axes(ax)
+    ax.set_xscale("log")
+    if not hasattr(result, "cv_results_"):
+        order = np.argsort(result.Cs)
+        ax.plot(result.Cs[order], result.training_errors[order], "o-", color=COLOURS[0], label="training error")
+        ax.plot(result.Cs[order], result.slack_bounds[order], "s--", color=COLOURS[1], label="its slack bound")
+        return canvas.finish(ax, "C", "error")
+    Cs, (means, spread, name), best = _searched(result, "C"), _errors(result), result.best_index_
+    if np.isnan(Cs[best]):
+        raise ValueError("path needs a search over C.")
+    others = [
+        {key: value for key, value in each.items() if key.split("__")[-1] != "C"}
+        for each in result.cv_results_["params"]
+    ]
+    line = np.array([index for index in np.argsort(Cs) if others[index] == others[best]])
+    ax.plot(Cs[line], means[line], "o-", color=COLOURS[0], label="cross-validated")
+    ax.fill_between(
+        Cs[line],
+        (means - spread)[line],
+        (means + spread)[line],
+        color=COLOURS[0],
+        alpha=0.15,
+        linewidth=0,
+        label="± a standard error",
+    )
+    ax.axvline(Cs[best], color=INK, linestyle="--", linewidth=1, label=f"chosen: C = {Cs[best]:.3g}")
+    return canvas.finish(ax, "C", name)
+
+
+def search_map(search: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw a search's cross-validated error over C and gamma."""
+    ax, Cs, gammas, (means, _, name) = (
+        canvas.axes(ax),
+        _searched(search, "C"),
+        _searched(search, "gamma"),
+        _errors(search),
+    )
+    known = np.flatnonzero(~np.isnan(Cs) & ~np.isnan(gammas))
+    if len(known) == 0:
+        raise ValueError("search_map needs a search over both C and gamma.")
+    (columns, across), (rows, up) = (np.unique(values[known], return_inverse=True) for values in (Cs, gammas))
+    table = np.full((len(rows), len(columns)), np.nan)
+    (np.fmax if name == "score" else np.fmin).at(table, (up, across), means[known])
+    # The worst corners would otherwise use up the colours that tell the good cells apart.
+    limits = {"vmin": np.nanquantile(table, 0.25)} if name == "score" else {"vmax": np.nanquantile(table, 0.75)}
+    image = ax.imshow(
+        table, origin="lower", aspect="auto", cmap="cividis" if name == "score" else "cividis_r", **limits
+    )
+    ax.figure.colorbar(
+        image, ax=ax, label=f"cross-validated {name}", location="top", extend="min" if name == "score" else "max"
+    )
+    ax.set_xticks(range(len(columns)), [f"{value:.3g}" for value in columns])
+    ax.set_yticks(range(len(rows)), [f"{value:.3g}" for value in rows])
+    chosen = known == search.best_index_
+    ax.plot(across[chosen], up[chosen], "*", color="white", markeredgecolor=INK, markersize=16, label="chosen")
+    return canvas.finish(ax, "C", "gamma")
