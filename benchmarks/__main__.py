@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-from benchmarks import data, kernel, linear, search
+from benchmarks import data, kernel, linear, search, small
 from benchmarks.table import run_suite
 
 SUITES = {
@@ -21,6 +21,9 @@ SUITES = {
     "search-linear": search.linear,
     "search-rbf": search.rbf,
     "probability": search.probability,
+    "small": small.fits,
+    "start-up": small.start_up,
+    "read": small.reading,
     "hard-margin": linear.hard_margin,
     "hard-margin-svc": partial(linear.hard_margin, peer="SVC(C=1e12)"),
 }

@@ -40,6 +40,7 @@ def _memory(field: str) -> float:
 
 def _child(build: Callable[[], Contender], pipe: Any) -> None:
     os.setpgrp()
+    os.environ["OMP_NUM_THREADS"] = str(os.cpu_count())  # Otherwise we would take this for a pool's worker.
     os.environ["PYTHONWARNINGS"] = "ignore"
     warnings.simplefilter("ignore")
     contender = build()

@@ -23,7 +23,7 @@ def _peer_cell(race: Race, peer: Measurement | None, ours: Measurement) -> str:
     if peer is None:
         return ""
     if not peer.finished:
-        return f"over {peer.seconds:g}"
+        return f"over {peer.seconds:.3g}"
     remark = race.remark(peer.quality, ours.quality)
     return f"{peer.seconds:.3g}" + (f" ({remark})" if remark else "")
 
@@ -42,7 +42,10 @@ def run_suite(races: Iterable[Race]) -> None:
             ]
             print("|", " | ".join(header), "|\n" + "|---" * len(header) + "|", flush=True)
         ours = measure(race.ours, limit=None)
-        peers = [None if build is None else measure(build, race.limit) for build in race.peers.values()]
+        peers, limit = [], race.limit
+        for build in race.peers.values():  # A peer is stopped once it can no longer be the fastest.
+            peers.append(None if build is None else measure(build, limit))
+            limit = min(limit, 1 + 1.1 * peers[-1].seconds) if peers[-1] and limit else limit
         fastest = min((peer for peer in peers if peer), key=lambda peer: peer.seconds)
         ratios.append(fastest.seconds / ours.seconds)
         memory = f"{ours.megabytes:.0f} / {fastest.megabytes:.0f}".replace("nan", "?")

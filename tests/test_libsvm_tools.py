@@ -17,7 +17,7 @@ from tests.test_kernels import rings
 X, _BINARY, RADIUS = rings(160)
 TARGETS = {
     "two": 2 * _BINARY - 1,
-    "swapped": np.where(_BINARY == _BINARY[0], 3, 8),
+    "swapped": np.where(_BINARY[0] == _BINARY, 3, 8),
     "four": np.array([7, 2, 9, 4])[_BINARY + 2 * (X[:, 0] > 0)],
     "values": RADIUS,
 }

@@ -8,11 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from widemargin import plot as plot
-    from widemargin._files.liblinear_model import export_liblinear as export_liblinear
-    from widemargin._files.liblinear_model import import_liblinear as import_liblinear
-    from widemargin._files.libsvm_model import export_libsvm as export_libsvm
-    from widemargin._files.libsvm_model import import_libsvm as import_libsvm
-    from widemargin._files.libsvm_text import write_libsvm as write_libsvm
     from widemargin._certificate import Certificate as Certificate
     from widemargin._certify import certify as certify
     from widemargin._errors import NotSeparableError as NotSeparableError
@@ -27,7 +22,12 @@ if TYPE_CHECKING:
     from widemargin._estimators.svc import NuSVC as NuSVC
     from widemargin._estimators.svr import SVR as SVR
     from widemargin._estimators.svr import NuSVR as NuSVR
+    from widemargin._files.liblinear_model import export_liblinear as export_liblinear
+    from widemargin._files.liblinear_model import import_liblinear as import_liblinear
+    from widemargin._files.libsvm_model import export_libsvm as export_libsvm
+    from widemargin._files.libsvm_model import import_libsvm as import_libsvm
     from widemargin._files.libsvm_text import read_libsvm as read_libsvm
+    from widemargin._files.libsvm_text import write_libsvm as write_libsvm
     from widemargin._files.model_file import load as load
     from widemargin._files.model_file import save as save
     from widemargin._geometry import Hyperplane as Hyperplane

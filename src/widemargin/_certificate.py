@@ -35,11 +35,13 @@ class Certificate:
         primal: The objective of the returned model.
         dual: The dual objective of the returned multipliers.
         status: "optimal" if the gap is within the tolerance; otherwise what stopped the fit.
+        approximation: None, or the approximate kernel whose problem the bounds are for.
     """
 
     primal: float
     dual: float
     status: Status
+    approximation: str | None = None
 
     @property
     def gap(self) -> float:
@@ -47,4 +49,5 @@ class Certificate:
         return relative_gap(self.primal, self.dual)
 
     def __repr__(self) -> str:
-        return f"Certificate(status={self.status!r}, gap={self.gap:.2g}, primal={self.primal!r}, dual={self.dual!r})"
+        scope = f", approximation={self.approximation!r}" if self.approximation else ""
+        return f"Certificate(status={self.status!r}, gap={self.gap:.2g}, primal={self.primal!r}, dual={self.dual!r}{scope})"

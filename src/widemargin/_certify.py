@@ -73,7 +73,7 @@ class _Judge:
         check_is_fitted(model)
         self.model, self.name, self.twin = model, name, getattr(widemargin, name)()
         self.is_ours = isinstance(model, type(self.twin))
-        if getattr(model, "_components", None) is not None:
+        if getattr(model, "components_", None) is not None:
             raise ValueError("certify covers exact kernels. This model's certificate_ covers its approximate one.")
         vars(self.twin).update(
             {key: getattr(model, key) for key in _STATING_PARAMETERS if hasattr(model, key) and hasattr(self.twin, key)}

@@ -1,11 +1,13 @@
 """Checks on the caller's data. Compiled loops trust what passes here."""
 
+import unicodedata
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin._types import Array, Floats, Matrix
+from widemargin._types import Array, Floats, Indices, Matrix
 
 # Types that are used as they come. Any other is converted to the first.
 NUMERIC_TYPES = [np.dtype(code) for code in ("f8", "f4", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "?")]
@@ -88,3 +90,38 @@ def label_signs(y: Any, n_rows: int) -> Floats:
     if set(classes.tolist()) <= {-1, 1}:
         return labels.astype(np.float64)
     raise ValueError(f"y must hold two classes, or only -1 and +1, but it holds {len(classes)}.")
+
+
+def encode_labels(y: Array) -> tuple[Array, Indices]:
+    """The distinct labels in order, and each row's position among them."""
+    if y.dtype.kind in "biuf":
+        least, greatest = y.min(), y.max()
+        is_greatest = y == greatest
+        if least != greatest and least % 1 == greatest % 1 == 0 and (is_greatest | (y == least)).all():
+            return np.array([least, greatest]), is_greatest.astype(np.intp)  # Two classes need no sort.
+    if y.dtype.kind not in "biuU":
+        from sklearn.utils.multiclass import check_classification_targets  # Slow to import, and rarely needed.
+
+        check_classification_targets(y)
+    return np.unique(y, return_inverse=True)
+
+
+def class_weights(class_weight: Mapping[Any, float] | str | None, classes: Array, totals: Array) -> Floats:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        return totals.sum() / (len(classes) * totals)
+    labels = classes.tolist()
+    unknown = [label for label in class_weight if label not in labels]
+    # A fold may lack a class. So a label is taken for a mistake only while some class has no weight.
+    if unknown and any(label not in class_weight for label in labels):
+        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
+    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {class_weight!r}.")
+    return weights
+
+
+def folded(text: str) -> str:
+    """A key under which spellings agree that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).split()).casefold()

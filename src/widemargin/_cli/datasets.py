@@ -32,6 +32,9 @@ class Dataset:
     memo: dict[str, Any]
     place: Callable[[int], str]
     notes: list[str] = field(default_factory=list)
+    origin: str = ""
+    # A step that is fitted already, and that X has been through.
+    encoder: TableEncoder | None = None
 
 
 def spelled(labels: Array, memo: dict[str, Any]) -> list[str]:
@@ -162,6 +165,7 @@ class _Plan:
         has_header = table.layout is None or table.layout.has_header
         memo = {"target": self.target, "spellings": spellings, "headerless": None if has_header else table.names}
         dataset = Dataset(X[used], y, weight, encoder, self.task, memo, lambda row: table.place(rows[row]))
+        dataset.origin = table.name
         dataset.notes = self._notes(table, len(table) - len(rows), scale)
         return _checked(dataset)
 

@@ -2,10 +2,12 @@
 
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.model_selection import KFold
 from sklearn.pipeline import Pipeline
@@ -15,12 +17,14 @@ from widemargin._cli.datasets import Dataset, read_dataset
 from widemargin._cli.output import check_outputs, print_fields, print_json
 from widemargin._cli.settings import Reading, Roles
 from widemargin._cli.sources import opened
+from widemargin._cli.streamed import streamed_dataset
 from widemargin._cli.summary import summarise, summary_fields
 from widemargin._estimators.parameters import check_parameters
 from widemargin._files.model_file import write_model
 from widemargin._files.streams import replacing
 from widemargin._selection.grid import FOLDS, dealt_folds
 
+_SEARCHED_ENTRIES = 5_000_000
 _OPTION_NAMES = {"C": "-C", "class_weight": "--balanced", "n_components": "--components", "n_jobs": "--jobs"}
 
 
@@ -46,10 +50,15 @@ def run_fit(
     if given.get("kernel") == "tanimoto" and roles.scale is None:
         roles = replace(roles, scale=False)
     task = None if kind is None else _task_of(_estimator(kind, given))
-    with opened(reading) as source:
-        if source.path.is_dir() or scheduler:
-            raise ValueError(f"{source.name} is a folder.")
-        dataset = read_dataset(source, roles, task)
+    is_streamed = reading.path.is_dir() or scheduler is not None
+    if is_streamed and report:
+        raise ValueError("--report needs the rows in memory, so it takes one file and no scheduler.")
+    with opened(reading) as source, ExitStack() as stack:
+        dataset = (
+            stack.enter_context(streamed_dataset(source, roles, task, scheduler))
+            if is_streamed
+            else read_dataset(source, roles, task)
+        )
         if kind is None and dataset.task == "values":
             dataset.notes.append(
                 "the target looks like a measurement, so this is regression; --model svm would classify"
@@ -108,10 +117,19 @@ def folds_of(dataset: Dataset) -> Any:
     return dealt_folds(dataset.y, seed=0) if len(set(dataset.y.tolist())) < len(dataset.y) else []
 
 
+def _sampled(dataset: Dataset) -> Dataset:
+    """Streamed rows are too many to search on."""
+    rows = slice(None, None, -(-dataset.X.shape[0] * dataset.X.shape[1] // _SEARCHED_ENTRIES))
+    X, y, weight = (None if part is None else np.asarray(part[rows]) for part in (dataset.X, dataset.y, dataset.weight))
+    dataset.notes.append(f"chose C on {len(range(dataset.X.shape[0])[rows]):,} rows, prepared once for all folds")
+    return replace(dataset, X=X, y=y, weight=weight)
+
+
 def _fit(estimator: Any, dataset: Dataset, chooses_C: bool) -> Fitted:
     began, search, shows_progress = time.perf_counter(), None, sys.stderr.isatty()
+    trial_set = _sampled(dataset) if chooses_C and dataset.encoder else dataset
     model = estimator if dataset.front is None else Pipeline([("columns", dataset.front), ("model", estimator)])
-    prefix, folds = "" if dataset.front is None else "model__", folds_of(dataset) if chooses_C else []
+    prefix, folds = "" if dataset.front is None else "model__", folds_of(trial_set) if chooses_C else []
     if chooses_C and not folds:
         dataset.notes.append("too few rows to cross-validate, so C is 1")
     if folds:
@@ -122,11 +140,12 @@ def _fit(estimator: Any, dataset: Dataset, chooses_C: bool) -> Fitted:
         search = widemargin.PathSearchCV(
             model, cv=folds, scoring=scoring, refit=False, n_jobs=estimator.n_jobs, verbose=shows_progress
         )
-        search.fit(dataset.X, dataset.y, sample_weight=dataset.weight)
+        search.fit(trial_set.X, trial_set.y, sample_weight=trial_set.weight)
         estimator.set_params(**trial)
         model.set_params(**search.best_params_)
     quiet = {"verbose": 0} if hasattr(estimator, "verbose") else {}
     estimator.set_params(**dict.fromkeys(quiet, shows_progress))
     model.fit(dataset.X, dataset.y, **{prefix + "sample_weight": dataset.weight})
     estimator.set_params(**quiet)
+    model = Pipeline([("columns", dataset.encoder), ("model", estimator)]) if dataset.encoder else model
     return Fitted(model, search, time.perf_counter() - began)

@@ -21,7 +21,7 @@ _SETTINGS = ("kernel", "C", "nu", "gamma", "epsilon", "n_components")
 
 
 def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
-    final, X = final_view(model, dataset.X)
+    final, X = (model[-1], dataset.X) if dataset.encoder else final_view(model, dataset.X)
     labels = spelled(getattr(final, "classes_", []), dataset.memo)
     settings = {name: getattr(final, name) for name in _SETTINGS if getattr(final, name, None) is not None}
     if settings.pop("gamma", None) is not None and final.kernel not in ("linear", "tanimoto"):
@@ -44,7 +44,7 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
     summary |= _training_figures(final, X, dataset)
     if hasattr(final, "certificate_"):
         summary["certificate"] = {
-            name: getattr(final.certificate_, name) for name in ("status", "gap", "primal", "dual")
+            name: getattr(final.certificate_, name) for name in ("status", "gap", "primal", "dual", "approximation")
         }
     if hasattr(final, "coef_"):
         weights, intercepts = coefficients_in_own_units(model)
@@ -70,7 +70,7 @@ def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, float]:
     errors, slack = [], []
     for start in range(0, X.shape[0], 2**18):
         rows, y = X[start : start + 2**18], None if dataset.y is None else dataset.y[start : start + 2**18]
-        predicted = final.predict(rows)
+        predicted = np.asarray(final.predict(rows))
         errors.append(
             predicted < 0
             if dataset.task == "novelty"
@@ -139,6 +139,7 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
         fields.append(("training error", amount(summary["training_error"]) + aside))
     if proof := summary.get("certificate"):
         fields += [("objective", f"{proof['primal']:.7g}"), ("gap", f"{proof['gap']:.1e} ({proof['status']})")]
+        fields.append(("gap is for", proof["approximation"] or ""))
     fields.append(("time", f"{summary['seconds']:.2f} s"))
     planes = summary.get("hyperplanes", []) if with_coefficients else []
     fields += [

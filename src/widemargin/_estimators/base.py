@@ -16,7 +16,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, OutlierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import validate_data
 
+from widemargin._blocks.sources import DaskSource, LocalSource, Source, is_dask
+from widemargin._blocks.training import BlockSet
 from widemargin._certificate import Certificate, Status
+from widemargin._estimators.blockwise import blockwise, needs_converting
 from widemargin._estimators.parameters import Rule, check_parameters
 from widemargin._estimators.progress import digits_gained, progress_display
 from widemargin._estimators.training import TrainingSet
@@ -28,6 +31,10 @@ from widemargin._types import Floats, Matrix
 
 LINEAR_TOL = 1e-6
 
+_NEEDS_MEMORY = (
+    "This {} needs its rows in memory. On Dask, use a linear SVC or SVR, or one with n_components, "
+    "or LinearSVC, LinearSVR, LogisticRegression with a finite C, or LinearDiscriminantAnalysis."
+)
 _ADVICE = {
     Status.MAX_ITER: "Raise max_iter, or fit again with warm_start=True to go on from here.",
     Status.MAX_TIME: "Raise max_time, or fit again with warm_start=True to go on from here.",
@@ -57,8 +64,48 @@ class Estimator(BaseEstimator):
         """
         with self._all_or_nothing():
             check_parameters(self, self._rules)
-            self._fit(self._training_set(X, y, sample_weight))
+            if is_dask(X) or self._is_approximate or (needs_converting(X) and self._fits_by_blocks):
+                self._fit_blocks(self._block_set(X, y, sample_weight))
+            else:
+                self._fit(self._training_set(X, y, sample_weight))
         return self
+
+    def _fit_blocks(self, data: BlockSet) -> None:
+        raise NotImplementedError
+
+    @property
+    def _is_approximate(self) -> bool:
+        return False
+
+    @property
+    def _fits_by_blocks(self) -> bool:
+        return True
+
+    def _block_set(self, X: Matrix, y: Any, sample_weight: Any) -> BlockSet:
+        if not self._fits_by_blocks:
+            raise ValueError(_NEEDS_MEMORY.format(type(self).__name__))
+        for name in [name for name in vars(self) if name.endswith("_")]:  # Such a fit has fewer attributes.
+            delattr(self, name)
+        source: Source
+        if is_dask(X) and y is not None:
+            source = DaskSource(X, y, sample_weight)
+            self.n_features_in_ = source.n_columns
+            if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
+                self.feature_names_in_ = np.array(X.columns, dtype=object)
+        else:
+            X, y = validate_data(
+                self, sound_sparse(X), y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
+            )
+            width = X.shape[1] + (self.n_components if self._is_approximate else 0)
+            block_bytes = min(2**24, getattr(self, "cache_size", 2000) * 2**20 / 8 / thread_count(self.n_jobs))
+            weight = None if sample_weight is None else row_weights(sample_weight, len(y))
+            source = LocalSource(X, y, weight, thread_count(self.n_jobs), max(64, int(block_bytes / 8 / width)))
+        classifies = isinstance(self, ClassifierMixin)
+        data = BlockSet.of(source, classifies, getattr(self, "class_weight", None), self._centres_rows)
+        if classifies:
+            self.classes_: Any = data.encoding.classes
+            self.class_weight_ = data.encoding.class_weight
+        return data
 
     def _fit(self, data: TrainingSet) -> None:
         raise NotImplementedError
@@ -83,10 +130,12 @@ class Estimator(BaseEstimator):
         data = self._weighted_rows(X, y, sample_weight)
         if isinstance(self, ClassifierMixin):
             data, self.class_weight_ = data.with_classes(getattr(self, "class_weight", None), self._centres_rows)
-            self.classes_: Any = data.classes
+            self.classes_ = data.classes
         return data
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
+        if is_dask(X):
+            raise ValueError(_NEEDS_MEMORY.format(type(self).__name__))
         options = {"reset": reset, "accept_sparse": "csr", "dtype": NUMERIC_TYPES, "ensure_all_finite": False}
         if reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biu":
             self.n_features_in_ = X.shape[1]
@@ -124,7 +173,8 @@ class CertifiedEstimator(Estimator):
     """An estimator that solves convex problems, and keeps the proof."""
 
     @contextmanager
-    def _limits(self, data: TrainingSet, default_tol: float = LINEAR_TOL) -> Iterator[Limits]:
+    def _limits(self, data: TrainingSet | None = None, default_tol: float = LINEAR_TOL) -> Iterator[Limits]:
+        shared, needs_proof = (data.abandoned, data.needs_proof) if data else (None, True)
         tol = self.tol or default_tol
         max_iter = math.inf if self.max_iter in (None, -1) else self.max_iter
         with progress_display(type(self).__name__, bool(self.verbose)) as show:
@@ -138,13 +188,13 @@ class CertifiedEstimator(Estimator):
                 max_iter,
                 deadline,
                 report if self.verbose else None,
-                data.abandoned or threading.Event(),
-                data.needs_proof,
+                shared or threading.Event(),
+                needs_proof,
             )
             try:
                 yield limits
             except BaseException as error:
-                if data.abandoned is None or not isinstance(error, ValueError):  # A search outlives a failed trial.
+                if shared is None or not isinstance(error, ValueError):  # A search outlives a failed trial.
                     limits.abandoned.set()
                 raise
             if limits.abandoned.is_set():
@@ -198,6 +248,7 @@ class LinearModelMixin:
 class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
     """For classifiers with one score for two classes, and otherwise one score for each class."""
 
+    @blockwise
     def decision_function(self, X: Matrix) -> Floats:
         """The score of each class; for two classes, one score that is positive for `classes_[1]`."""
         return self._by_class(self._scores(X))
@@ -205,6 +256,7 @@ class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
     def _by_class(self, scores: Floats) -> Floats:
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
+    @blockwise
     def predict(self, X: Matrix) -> Any:
         """The class with the largest score."""
         return labels_of(self.decision_function(X), self.classes_)
@@ -213,10 +265,12 @@ class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
 class SoftmaxClassifierMixin(LinearClassifierMixin):
     """For classifiers whose scores are log probabilities, up to a constant."""
 
+    @blockwise
     def predict_log_proba(self, X: Matrix) -> Floats:
         """The logarithm of each class's probability."""
         return log_probabilities(self.decision_function(X))
 
+    @blockwise
     def predict_proba(self, X: Matrix) -> Floats:
         """Each class's probability, in the order of `classes_`."""
         return np.exp(self.predict_log_proba(X))

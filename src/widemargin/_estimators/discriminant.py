@@ -6,7 +6,10 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from widemargin._blocks.training import BlockSet
 from widemargin._estimators.base import Estimator, SoftmaxClassifierMixin, warn
+from widemargin._estimators.block_fits import block_classes
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.parameters import FLAG, FRACTION, NATURAL, NONE, NOT_NEGATIVE, Rule, one_of, only
 from widemargin._estimators.training import TrainingSet
 from widemargin._geometry import linear_scores
@@ -50,12 +53,17 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, SoftmaxClassif
         members = (np.flatnonzero(data.target == code) for code in range(len(self.classes_)))
         self._fit_classes([ClassRows(data.rows.take(positions), data.weight[positions]) for positions in members])
 
-    def _fit_classes(self, classes: list[Any]) -> None:
+    def _fit_blocks(self, data: BlockSet) -> None:
+        self._fit_classes(block_classes(data), by_columns=True)
+
+    def _fit_classes(self, classes: list[Any], by_columns: bool = False) -> None:
         most = min(len(classes) - 1, self.n_features_in_)
         if (self.n_components or 0) > most:
             raise ValueError(f"n_components cannot be larger than min(n_features, n_classes - 1), which is {most}.")
         self.priors_ = self._priors(np.array([members.count for members in classes]))
-        fit = discriminant(classes, self.priors_, self.shrinkage, max(self.tol**2, 1e-14), self.store_covariance)
+        fit = discriminant(
+            classes, self.priors_, self.shrinkage, max(self.tol**2, 1e-14), self.store_covariance or by_columns
+        )
         self.means_, self.xbar_ = fit.means, fit.centre
         self.__dict__.pop("covariance_", None)
         if fit.covariance is not None and (self.store_covariance or self.solver != "svd"):
@@ -94,6 +102,7 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, SoftmaxClassif
         self.explained_variance_ratio_ = values[:count] / (values.sum() or 1.0)
         self._n_features_out = count
 
+    @blockwise
     def transform(self, X: Matrix) -> Floats:
         """The rows' coordinates along Fisher's axes."""
         return linear_scores(self._checked(X), self.scalings_, -self.xbar_ @ self.scalings_)

@@ -8,7 +8,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from widemargin._blocks.training import BlockSet
 from widemargin._estimators.base import LINEAR_TOL, warn
+from widemargin._estimators.block_fits import fit_nystroem
 from widemargin._estimators.duals import Formulation, KernelSolution, with_cost
 from widemargin._estimators.kernel_choice import settled_kernel
 from widemargin._estimators.support_vectors import BorrowedRows, copy_rows, kept_rows
@@ -41,7 +43,7 @@ class KernelMachine(SupportVectorMachine):
             self._support_rows: Any = self._support_rows.copy()
         if self._support_rows is None:
             raise AttributeError(
-                "support_vectors_ was not copied, to save memory, and X has changed since the fit. Use support_."
+                "support_vectors_ was not copied, to save memory, and X has changed or came in blocks. Use support_."
             )
         return self._support_rows
 
@@ -59,9 +61,27 @@ class KernelMachine(SupportVectorMachine):
     def _hulls_meet(self, data: TrainingSet, task: Task, weights: Floats) -> ValueError:
         return not_separable(data, task, weights, None, self.fit_intercept)
 
+    @property
+    def _is_approximate(self) -> bool:
+        return getattr(self, "n_components", None) is not None and self.kernel != "linear"
+
+    @property
+    def _fits_by_blocks(self) -> bool:
+        return self._has_linear_solver or self._is_approximate
+
+    def _fit_blocks(self, data: BlockSet) -> None:
+        self._kernel: Kernel | None = None
+        self._support_rows = None
+        if self._is_approximate:
+            fit_nystroem(self, data, self._by_pairs)
+        else:
+            super()._fit_blocks(data)
+
     def _fit(self, data: TrainingSet) -> None:
+        for name in ("components_", "component_coef_"):
+            self.__dict__.pop(name, None)
         if self._has_linear_solver:
-            self._kernel: Kernel | None = None
+            self._kernel = None
             super()._fit(data)
             return
         tasks, kernel = self._tasks(data), settled_kernel(self, data, self._centres_targets)
@@ -126,10 +146,13 @@ class KernelMachine(SupportVectorMachine):
     def _expansion_scores(self, X: Matrix, dtype: Any) -> tuple[Floats, Floats]:
         assert self._kernel is not None
         prepared = _prepared.setdefault(self._kernel, {})
+        if hasattr(self, "components_"):
+            rows, counts, factors = self.components_, np.array([len(self.components_)]), self.component_coef_
+        else:
+            rows, counts, factors = self._support_rows, self.n_support_, self.dual_coef_
         if dtype not in prepared:  # The copy of the kernel lets the entry die with the model.
-            budget = self.cache_size * 2**20
-            prepared[dtype] = Expansion(replace(self._kernel), self._support_rows, self.n_support_, dtype, budget)
-        scores, terms = prepared[dtype].scores(X, self.dual_coef_, thread_count(self.n_jobs))
+            prepared[dtype] = Expansion(replace(self._kernel), rows, counts, dtype, self.cache_size * 2**20)
+        scores, terms = prepared[dtype].scores(X, factors, thread_count(self.n_jobs))
         return scores + self.intercept_, terms
 
     def _precomputed_scores(self, X: Matrix) -> Floats:

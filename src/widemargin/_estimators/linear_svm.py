@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from sklearn.base import RegressorMixin
 
 from widemargin._estimators.base import LinearClassifierMixin
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.parameters import FINITE_C, Rule, one_of
 from widemargin._estimators.probability import ProbabilityMixin
 from widemargin._estimators.svm import SupportVectorMachine
@@ -95,6 +96,7 @@ class LinearSVR(RegressorMixin, SupportVectorMachine):
     def _keep_normals(self, normals: Floats) -> None:
         self.coef_ = normals[0]
 
+    @blockwise
     def predict(self, X: Matrix) -> Floats:
         """The fitted function at each row."""
         return self._scores(X)

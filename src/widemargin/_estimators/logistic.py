@@ -7,7 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy.special import log_expit, log_softmax
 
+from widemargin._blocks.training import BlockSet
 from widemargin._estimators.base import CertifiedEstimator, SoftmaxClassifierMixin
+from widemargin._estimators.block_fits import block_likelihood
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.maximum_likelihood import maximum_likelihood
 from widemargin._estimators.parameters import POSITIVE, Rule, one_of, only
 from widemargin._estimators.training import TrainingSet
@@ -69,6 +72,7 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
     def _is_unpenalised(self) -> bool:
         return self.penalty is None or math.inf == self.C
 
+    @blockwise
     def predict_log_proba(self, X: Matrix) -> Floats:
         """The logarithm of each class's probability."""
         if getattr(self, "_is_one_against_rest", False):  # A model imported from LIBLINEAR.
@@ -91,6 +95,18 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
             else:
                 solution = solve_logistic(likelihood, limits, self._start(likelihood, data.rows.shift), data.rows.size)
         self._keep(solution, data.rows.shift, limits.tol)
+
+    @property
+    def _fits_by_blocks(self) -> bool:
+        return not self._is_unpenalised
+
+    def _fit_blocks(self, data: BlockSet) -> None:
+        likelihood = block_likelihood(
+            data, self.C / (data.total_weight if self.reduction == "mean" else 1.0), self._ridge()
+        )
+        with self._limits() as limits:
+            solution = solve_logistic(likelihood, limits, None, data.n_rows * self.n_features_in_)
+        self._keep(solution, data.encoding.shift, limits.tol)
 
     def _start(self, likelihood: Likelihood, shift: Floats) -> Floats | None:
         count, width = likelihood.shape

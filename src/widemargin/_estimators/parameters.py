@@ -59,6 +59,7 @@ RULES: dict[str, Rule] = {
     "max_iter": COUNT | number(lambda value: value == -1, "-1", Integral) | NONE,
     "max_time": number(lambda value: value > 0, "a positive number of seconds") | NONE,
     "multi_class": only("ovr", because="Crammer and Singer's model is not implemented"),
+    "n_components": COUNT | NONE,
     "n_jobs": number(lambda value: value != 0, "an integer other than 0", Integral) | NONE,
     "nu": number(lambda value: 0 < value <= 1, "a number above 0 and at most 1"),
     "penalty": only("l2", because="other penalties are not implemented"),

@@ -44,6 +44,6 @@ def hyperplane_names(final: Any, labels: list[str]) -> list[str]:
     """What a positive score of each hyperplane means."""
     if len(labels) <= 2:
         return [f"{labels[1]} against {labels[0]}" if labels else "prediction"]
-    if hasattr(final, "n_support_"):
+    if getattr(final, "_by_pairs", False):
         return [f"{labels[i]} against {labels[j]}" for i, j in zip(*np.triu_indices(len(labels), 1), strict=True)]
     return labels

@@ -15,7 +15,8 @@ from sklearn.utils import Bunch, check_random_state
 from widemargin._estimators.base import Estimator, LinearClassifierMixin, warn
 from widemargin._estimators.parameters import COUNT, FLAG, NONE, NOT_NEGATIVE, POSITIVE, Rule, check_parameters, only
 from widemargin._estimators.progress import progress_display
-from widemargin._estimators.training import TrainingSet, class_weights
+from widemargin._estimators.training import TrainingSet
+from widemargin._inputs import class_weights
 from widemargin._matrix import Rows
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.perceptron import Pass, perceptron_passes, total_update

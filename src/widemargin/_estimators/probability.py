@@ -46,7 +46,7 @@ class ProbabilityMixin:
         self._calibration = None
         if self.probability:
             scores, count = _held_out_scores(self, data), len(self.classes_)
-            is_pairwise = hasattr(self, "n_support_") or count == 2
+            is_pairwise = self._by_pairs or count == 2
             self._calibration = (_sigmoids if is_pairwise else _softmax_map)(
                 scores, data.target, data.sample_weight, count
             )
@@ -59,7 +59,7 @@ class ProbabilityMixin:
             raise AttributeError("This model was fitted with probability=False. Fit it again.")
         if len(self.classes_) == 2:
             return _two_classes(scores[:, 0], *self._calibration[0])
-        if hasattr(self, "n_support_"):
+        if self._by_pairs:
             probabilities = _coupled(scores, self._calibration, len(self.classes_))
         else:
             probabilities = softmax(scores @ self._calibration[:, :-1].T + self._calibration[:, -1], axis=1)

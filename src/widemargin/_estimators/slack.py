@@ -15,13 +15,13 @@ def agreement_of_rows(model: Any, X: Matrix, y: Any) -> Floats:
     """
     count = len(model.classes_)
     if count == 2:
-        by_class = np.multiply.outer(model.decision_function(X), [-1, 1])
-    elif hasattr(model, "n_support_") and hasattr(model, "_scores"):
+        by_class = np.multiply.outer(np.asarray(model.decision_function(X)), [-1, 1])
+    elif getattr(model, "_by_pairs", False):
         (first, second), scores = np.triu_indices(count, 1), model._scores(X)
         contests = (np.hstack([scores[:, first == code], -scores[:, second == code]]) for code in range(count))
         by_class = np.column_stack([contest.min(axis=1) for contest in contests])
     else:
-        scores = model.decision_function(X)
+        scores = np.asarray(model.decision_function(X))
         runner_up, top = np.partition(scores, -2, axis=1)[:, -2:].T[:, :, None]
         by_class = scores - np.where(scores == top, runner_up, top)
         by_class /= 2 if hasattr(model, "support_") else 1  # Against the rest, the margins lie at +1 and -1.

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 
 from widemargin._estimators.base import labels_of
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.duals import Formulation, nu_classification
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.probability import ProbabilityMixin
@@ -37,6 +38,9 @@ class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
     `dual_coef_`, and those of j's rows in row i.
     """
 
+    _by_pairs = True
+
+    @blockwise
     def decision_function(self, X: Matrix) -> Floats:
         """For two classes, a score that is positive for `classes_[1]`.
 
@@ -46,13 +50,14 @@ class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
         scores = self._scores(X)
         return scores if self.decision_function_shape == "ovo" and scores.shape[1] > 1 else self._by_class(scores)
 
+    @blockwise
     def predict(self, X: Matrix) -> Any:
         """The class that wins the most pairs. The sum of its scores breaks a tie."""
         return labels_of(self._by_class(self._deciding_scores(self._checked(X))), self.classes_)
 
     def _deciding_scores(self, X: Matrix) -> Floats:
         """Scores that give the right labels: in float32 where a class wins all its pairs by more than the error."""
-        if self._kernel is None or self._kernel.name != "rbf" or X.shape[0] < 64:
+        if self._kernel is None or self._kernel.name != "rbf" or X.shape[0] < 64 or hasattr(self, "components_"):
             return self._scores_of_checked(X)
         with np.errstate(all="ignore"):
             scores, terms = self._expansion_scores(X, np.float32)
@@ -128,6 +133,7 @@ class SVC(PairwiseClassifier):
         decision_function_shape: str = "ovr",
         break_ties: bool = False,
         random_state: Any = None,
+        n_components: int | None = None,
         fit_intercept: bool = True,
         reduction: str = "sum",
         max_time: float | None = None,

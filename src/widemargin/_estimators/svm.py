@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from widemargin._blocks.training import BlockSet
 from widemargin._certificate import Status
 from widemargin._estimators.base import CertifiedEstimator, LinearModelMixin, warn
+from widemargin._estimators.block_fits import fit_margins, keep_support
 from widemargin._estimators.tasks import Task, solve_linear
 from widemargin._estimators.training import TrainingSet
 from widemargin._solvers.problem import FREE_INTERCEPT, NO_INTERCEPT, Solution, Start
@@ -19,6 +21,7 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
 
     support_: Indices
     dual_coef_: Floats
+    _by_pairs = False
 
     def _tasks(self, data: TrainingSet) -> list[Task]:
         raise NotImplementedError
@@ -56,6 +59,11 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         self._keep_normals(np.array([solution.w for solution in solutions]))
         self._keep(data, tasks, solutions, limits.tol)
 
+    def _fit_blocks(self, data: BlockSet) -> None:
+        solutions = fit_margins(self, data, self._by_pairs)
+        self._keep_normals(np.array([solution.w for solution in solutions]))
+        keep_support(self, data, solutions, self._by_pairs)
+
     def _keep_normals(self, normals: Floats) -> None:
         self.coef_ = normals
 
@@ -84,7 +92,7 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
     def _starts(self, data: TrainingSet, tasks: Sequence[Task]) -> Sequence[Start | None]:
         """The last fit, if it is wanted and has the right shape. On other data it is merely a poor start."""
         n_rows, n_columns = data.X.shape
-        if not self.warm_start or len(getattr(self, "intercept_", ())) != len(tasks):
+        if not self.warm_start or not hasattr(self, "support_") or len(getattr(self, "intercept_", ())) != len(tasks):
             return [None] * len(tasks)
         normals = np.atleast_2d(vars(self).get("coef_", np.zeros((len(tasks), 0))))
         starts = []

@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.base import RegressorMixin
 
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.duals import Formulation, nu_regression
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.parameters import FINITE_C
@@ -37,6 +38,8 @@ class SVR(RegressorMixin, KernelMachine):
         cache_size: float = 2000,
         verbose: int = False,
         max_iter: int | None = -1,
+        n_components: int | None = None,
+        random_state: Any = None,
         fit_intercept: bool = True,
         reduction: str = "sum",
         max_time: float | None = None,
@@ -48,6 +51,7 @@ class SVR(RegressorMixin, KernelMachine):
     def _tasks(self, data: TrainingSet) -> list[Task]:
         return regression(data, self._effective_C(data), self.epsilon, False, self._centres_targets)
 
+    @blockwise
     def predict(self, X: Matrix) -> Floats:
         """The fitted function at each row."""
         return self._scores(X)[:, 0]
@@ -89,6 +93,7 @@ class NuSVR(RegressorMixin, KernelMachine):
     def _formulate(self, task: Task, ids: Indices) -> Formulation:
         return nu_regression(task, ids, self.nu)
 
+    @blockwise
     def predict(self, X: Matrix) -> Floats:
         """The fitted function at each row."""
         return self._scores(X)[:, 0]

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from widemargin._inputs import folded
 from widemargin._types import Array, Floats, Matrix
 
 
@@ -30,17 +31,31 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return cells[:, ~is_text].astype(np.float64), cells[:, is_text]
 
     def fit(self, X: Matrix, y: Any = None) -> Self:
+        self.__dict__.pop("n_features_in_", None)
+        return self.partial_fit(X)
+
+    def partial_fit(self, X: Matrix, y: Any = None) -> Self:
+        """Take in more rows, as if they had been there from the start."""
         numbers, texts = self._split(X)
-        self.fill_, self.mean_, self.scale_ = np.zeros((3, numbers.shape[1])) + np.array([[0], [0], [1]])
+        if not hasattr(self, "n_features_in_"):
+            self.n_features_in_, self.n_rows_ = len(self.names), 0
+            self.fill_, self.present_, self.squares_ = np.zeros((3, numbers.shape[1]))
+            self.categories_: list[list[str]] = [[] for _ in texts.T]
+        self.n_rows_ += len(numbers)
         if numbers.shape[1]:
-            imputer = SimpleImputer(strategy="mean", keep_empty_features=True).fit(numbers)
-            self.fill_ = imputer.statistics_
-            if self.scale:
-                scaler = StandardScaler().fit(imputer.transform(numbers))
-                self.mean_, self.scale_ = scaler.mean_, scaler.scale_
-        spellings = ({_key(text): _text(text) for text in sorted(map(_text, set(column)))} for column in texts.T)
-        self.categories_ = [[spelling[key] for key in sorted(spelling)] for spelling in spellings]
-        self.n_features_in_ = len(self.names)
+            imputer, present = SimpleImputer(keep_empty_features=True).fit(numbers), (~np.isnan(numbers)).sum(axis=0)
+            step, share = imputer.statistics_ - self.fill_, present / np.maximum(self.present_ + present, 1)
+            squares = StandardScaler().fit(imputer.transform(numbers)).var_ * len(numbers)
+            self.squares_ = self.squares_ + squares + step**2 * self.present_ * share
+            self.fill_, self.present_ = self.fill_ + step * share, self.present_ + present
+        spread = np.sqrt(self.squares_ / self.n_rows_)
+        self.mean_, self.scale_ = (
+            self.fill_ * self.scale,
+            np.where(self.scale & (spread > 1e-14 * np.abs(self.fill_)), spread, 1.0),
+        )
+        for known, column in zip(self.categories_, texts.T, strict=True):
+            spelling = {_key(text): text for text in [*sorted(map(_text, set(column))), *known]}
+            known[:] = [spelling[key] for key in sorted(spelling)]
         return self
 
     def transform(self, X: Matrix) -> Matrix:
@@ -86,4 +101,4 @@ def _text(cell: Any) -> str:
 
 
 def _key(cell: Any) -> str:
-    return _text(cell).casefold()
+    return folded(_text(cell))

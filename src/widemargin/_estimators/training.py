@@ -6,10 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
 
 from widemargin._estimators.gram_store import GramStore
-from widemargin._inputs import describe_bad_row
+from widemargin._inputs import class_weights, describe_bad_row, encode_labels
 from widemargin._matrix import Rows, as_rows
 from widemargin._types import Array, Floats, Indices, Matrix
 
@@ -73,31 +72,3 @@ class TrainingSet:
         codes = np.searchsorted(classes, self.target)
         data = replace(self, target=codes, weight=self.sample_weight * per_class[codes], classes=classes)
         return data.without_weightless_rows(centre=False)
-
-
-def encode_labels(y: Array) -> tuple[Array, Indices]:
-    """The distinct labels in order, and each row's position among them."""
-    if y.dtype.kind in "biuf":
-        least, greatest = y.min(), y.max()
-        is_greatest = y == greatest
-        if least != greatest and least % 1 == greatest % 1 == 0 and (is_greatest | (y == least)).all():
-            return np.array([least, greatest]), is_greatest.astype(np.intp)  # Two classes need no sort.
-    if y.dtype.kind not in "biuU":
-        check_classification_targets(y)
-    return np.unique(y, return_inverse=True)
-
-
-def class_weights(class_weight: Mapping[Any, float] | str | None, classes: Array, totals: Array) -> Floats:
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str):
-        return totals.sum() / (len(classes) * totals)
-    labels = classes.tolist()
-    unknown = [label for label in class_weight if label not in labels]
-    # A fold may lack a class. So a label is taken for a mistake only while some class has no weight.
-    if unknown and any(label not in class_weight for label in labels):
-        raise ValueError(f"class_weight names {unknown}, but the classes are {labels}.")
-    weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
-    if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {class_weight!r}.")
-    return weights

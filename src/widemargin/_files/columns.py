@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 
 from widemargin._files.tables import Table
+from widemargin._inputs import folded
 from widemargin._types import Array, Floats
 
 _DATE = re.compile(
@@ -72,7 +73,7 @@ class Columns:
         """Empty where a value is missing. Spellings that differ only in letter case become the commonest one."""
         texts = np.where(self.table.is_missing[:, position], "", self.table.texts(position)).tolist()
         usual: dict[str, str] = {}
-        spelling = {text: usual.setdefault(text.casefold(), text) for text, _ in Counter(texts).most_common()}
+        spelling = {text: usual.setdefault(folded(text), text) for text, _ in Counter(texts).most_common()}
         return np.array([spelling[text] for text in texts], dtype=object)
 
     def why_useless(self, position: int, values: Array) -> str | None:

@@ -74,7 +74,7 @@ class Encoder:
             case np.dtype():
                 return {"dtype": value.str}
             case Certificate():
-                return {"certificate": self.encode([value.primal, value.dual, value.status.value])}
+                return {"certificate": self.encode([value.primal, value.dual, value.status.value, value.approximation])}
             case BorrowedRows():
                 return self.encode(value.copy())
             case np.random.RandomState():
@@ -126,8 +126,8 @@ class Decoder:
                 return np.ma.MaskedArray(data, mask)
             case "objects", [shape, items]:
                 return np.fromiter(items, dtype=object).reshape(shape)
-            case "certificate", [primal, dual, status]:
-                return Certificate(primal, dual, Status(status))
+            case "certificate", [primal, dual, status, approximation]:
+                return Certificate(primal, dual, Status(status), approximation)
             case "random_state", [name, key, position, *gaussian] if 0 <= position <= len(key):
                 generator = np.random.RandomState()
                 generator.set_state((name, key, position, *gaussian))

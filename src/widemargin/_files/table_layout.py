@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from widemargin._inputs import folded
+
 # In order of preference: a comma comes last because it may be a decimal mark.
 _DELIMITERS = "\t;|,"
 _LOOKS_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -42,11 +44,6 @@ class Layout:
     has_header: bool
 
 
-def name_key(name: str) -> str:
-    """Names match whatever their letter case and spacing."""
-    return " ".join(name.split()).casefold()
-
-
 def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
     reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
     try:
@@ -59,7 +56,7 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
 
 
 def find_layout(head: Sequence[str], options: TableOptions) -> Layout:
-    known = set(map(name_key, options.known_names))
+    known = set(map(folded, options.known_names))
 
     def fitness(delimiter: str) -> tuple[bool, bool, int]:
         rows = list(records(head, delimiter))
@@ -94,7 +91,7 @@ def _is_full(row: Record, width: int) -> bool:
 
 
 def _named_header(rows: Sequence[Record], known: set[str], width: int) -> int | None:
-    matches = [len(known.intersection(map(name_key, row.cells))) if _is_full(row, width) else 0 for row in rows]
+    matches = [len(known.intersection(map(folded, row.cells))) if _is_full(row, width) else 0 for row in rows]
     return matches.index(max(matches)) if any(matches) else None
 
 

@@ -13,7 +13,8 @@ import duckdb
 import numpy as np
 
 from widemargin._files.streams import decompressed
-from widemargin._files.table_layout import MISSING, Layout, TableOptions, find_layout, name_key, records
+from widemargin._files.table_layout import MISSING, Layout, TableOptions, find_layout, records
+from widemargin._inputs import folded
 from widemargin._types import Array, Floats, Mask
 
 MAX_COLUMNS = 50_000
@@ -55,7 +56,7 @@ class Table:
     def find(self, name: str) -> int | None:
         if name in self.names:
             return self.names.index(name)
-        matches = [position for position, each in enumerate(self.names) if name_key(each) == name_key(name)]
+        matches = [position for position, each in enumerate(self.names) if folded(each) == folded(name)]
         return matches[0] if len(matches) == 1 else None
 
     def position(self, name: str) -> int:
@@ -69,8 +70,8 @@ class Table:
         raise self.no_such_column(name)
 
     def no_such_column(self, name: str) -> ValueError:
-        by_key = {name_key(each): each for each in self.names}
-        close = difflib.get_close_matches(name_key(name), by_key, n=1)
+        by_key = {folded(each): each for each in self.names}
+        close = difflib.get_close_matches(folded(name), by_key, n=1)
         hint = f"Did you mean {by_key[close[0]]!r}?" if close else f"Its columns are {listed(self.names)}."
         if self.layout and not self.layout.has_header:
             hint = f"It seems to have no header, so give a position from 1 to {len(self.names)}, or use --header."

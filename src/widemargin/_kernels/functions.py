@@ -1,7 +1,6 @@
 """The kernel functions. Each turns rows into `Points`, and two sets of points into a tile of values."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 

@@ -106,9 +106,9 @@ class Likelihood:
         hessian = np.zeros((count, width, count, width))
         for first, second in zip(*np.triu_indices(count), strict=True):
             if first == second:
-                hessian[first, :, first] = _bordered_gram(self.rows, point.at.curvature[first])
+                hessian[first, :, first] = bordered_gram(self.rows, point.at.curvature[first])
             else:
-                half = _bordered_gram(self.rows, -self.loss.cost * point.at.probability[[first, second]].prod(axis=0))
+                half = bordered_gram(self.rows, -self.loss.cost * point.at.probability[[first, second]].prod(axis=0))
                 hessian[first, :, second] = half + np.triu(half, 1).T
         return hessian.reshape(count * width, count * width)
 
@@ -157,7 +157,7 @@ class Likelihood:
             inner_rows = rows.on_threads(1) if count > 1 else rows
 
             def block(weights: Floats) -> Callable[[Floats], Floats]:
-                return self.solver_for(_bordered_gram(inner_rows, _importance_sample(weights, 3 * width)))
+                return self.solver_for(bordered_gram(inner_rows, _importance_sample(weights, 3 * width)))
 
             solvers = in_parallel(
                 block, list(curvature[:1] if not point.theta[:, :-1].any() else curvature), rows.threads
@@ -178,7 +178,7 @@ class Likelihood:
         return lambda right: self._centred(scaling * right)
 
 
-def _bordered_gram(rows: Rows, weights: Floats) -> Floats:
+def bordered_gram(rows: Rows, weights: Floats) -> Floats:
     """The upper triangle of [X 1]' diag(weights) [X 1]."""
     gram, bordered = np.zeros((rows.n_columns, rows.n_columns)), np.zeros((rows.n_columns + 1, rows.n_columns + 1))
     rows.add_gram(weights, gram)

@@ -1,0 +1,100 @@
+"""What logistic regression and LDA need from all rows, as sums of what they need from each block."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from widemargin._solvers.discriminant import ClassRows
+from widemargin._solvers.likelihood import Likelihood
+from widemargin._solvers.limits import Limits
+from widemargin._types import Floats
+
+# Applies a function to each block's own object, and returns the results.
+Each = Callable[[Callable[[Any], Any]], list[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Point:
+    theta: Floats
+    loss: float
+    pull: Floats
+    flows: Floats
+    hessian: Floats
+
+
+def _local_point(theta: Floats, likelihood: Likelihood) -> tuple[Any, ...]:
+    point = likelihood.evaluate(theta)
+    return point.loss, point.pull, likelihood.flows(point), likelihood.hessian(point)
+
+
+def _local_dual(theta: Floats, class_scales: Floats, likelihood: Likelihood) -> tuple[float, Floats]:
+    return likelihood.dual_parts(likelihood.evaluate(theta), class_scales)
+
+
+def _summed(results: list[Any]) -> list[Any]:
+    return [sum(parts) for parts in zip(*results, strict=True)]
+
+
+class BlockLikelihood(Likelihood):
+    """One pass gives everything at a point, so a step that is accepted costs nothing more."""
+
+    def __init__(self, each: Each, n_scores: int, ridge: Floats) -> None:
+        self.each, self.is_free, self.shape = each, ridge < np.inf, (n_scores, len(ridge))
+        self.ridge = np.where(self.is_free, ridge, 0.0)
+
+    def evaluate(self, theta: Floats) -> Any:
+        return _Point(theta, *_summed(self.each(partial(_local_point, theta))))
+
+    def descend(self, point: Any, direction: Floats, slope: float) -> Any:
+        def objective(at: _Point) -> float:
+            return at.loss + 0.5 * float(np.vdot(at.theta, self.ridge * at.theta))
+
+        for step in 0.3 ** np.arange(12):
+            trial = self.evaluate(point.theta + step * direction)
+            if objective(trial) <= objective(point) * (1 + 1e-13) + 1e-4 * step * slope:
+                return trial
+        return point
+
+    def flows(self, point: Any) -> Floats:
+        return point.flows
+
+    def dual_parts(self, point: Any, class_scales: Floats) -> tuple[float, Floats]:
+        entropy, combination = _summed(self.each(partial(_local_dual, point.theta, class_scales)))
+        return entropy, combination
+
+    def newton_direction(self, point: Any, gradient: Floats, accuracy: float, limits: Limits) -> Floats:
+        return -self.solver_for(point.hessian)(gradient)
+
+
+def _local_moments(members: ClassRows) -> tuple[int, float, Floats, Floats]:
+    return len(members), members.count, members.mean, members.covariance()
+
+
+def _local_fourth_moment(scale: Floats, mean: Floats, members: ClassRows) -> float:
+    return members.count * members.fourth_moment(scale, mean)
+
+
+class BlockClassRows:
+    """One class's moments, merged from each block's."""
+
+    def __init__(self, each: Each) -> None:
+        self.each = each
+        lengths, counts, means, covariances = zip(*each(_local_moments), strict=True)
+        self._length, self.count = sum(lengths), sum(counts)
+        fractions, offsets = np.array(counts) / self.count, np.array(means) - means[0]
+        self.mean = means[0] + fractions @ offsets
+        offsets -= fractions @ offsets
+        self._covariance = sum(map(np.multiply, fractions, covariances)) + offsets.T * fractions @ offsets
+        self.variance = np.maximum(self._covariance.diagonal(), 0)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def covariance(self) -> Floats:
+        return self._covariance
+
+    def fourth_moment(self, scale: Floats, mean: Floats) -> float:
+        return sum(self.each(partial(_local_fourth_moment, scale, mean))) / self.count

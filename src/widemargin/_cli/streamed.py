@@ -1,0 +1,93 @@
+"""A folder of Parquet files as a training set that is never held in memory.
+
+One reading gathers the targets and the columns' statistics. A second writes the prepared rows to a temporary memory
+map; or, with a scheduler, each worker prepares its own files.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widemargin._cli.datasets import Dataset, feature_cells, table_datasets
+from widemargin._cli.settings import Roles
+from widemargin._cli.sources import Source
+from widemargin._estimators.table_encoder import TableEncoder
+from widemargin._files.columns import Columns
+from widemargin._files.tables import is_parquet
+from widemargin._types import Floats, Matrix
+
+
+@contextmanager
+def streamed_dataset(source: Source, roles: Roles, task: str | None, scheduler: str | None) -> Iterator[Dataset]:
+    if not is_parquet(source.path):
+        raise ValueError(
+            f"--scheduler needs Parquet files that the workers can read, and {source.name} is not Parquet."
+        )
+    encoder, pieces = None, []
+    for piece in table_datasets(source, roles, task):
+        encoder = (encoder or piece.front).partial_fit(piece.X)
+        pieces.append(replace(piece, X=len(piece.X), place=lambda row: f"row {row + 1}"))
+    first, n_rows = pieces[0], sum(piece.X for piece in pieces)
+    assert encoder is not None
+    y, weight = (
+        None if getattr(first, name) is None else np.concatenate([getattr(piece, name) for piece in pieces])
+        for name in ("y", "weight")
+    )
+    spellings = {label: text for piece in reversed(pieces) for label, text in piece.memo["spellings"].items()}
+    notes = [
+        f"{note} (in the first piece)" if note.startswith(("imputed", "left out")) and len(pieces) > 1 else note
+        for note in first.notes
+    ]
+    whole = replace(
+        first, y=y, weight=weight, front=None, encoder=encoder, memo={**first.memo, "spellings": spellings}, notes=notes
+    )
+    width, target = len(encoder.get_feature_names_out()), first.memo["target"]
+    if scheduler is None:
+        path = source.scratch / "rows"
+        with path.open("wb") as file:
+            for rows in _prepared(source, encoder, target):
+                rows.tofile(file)
+        yield replace(whole, X=np.memmap(path, np.float64, "r", shape=(n_rows, width)))
+        return
+    with _client(scheduler):
+        import dask
+        import dask.array as da
+
+        files = [
+            (Path(name), sum(piece.X for piece in group)) for name, group in groupby(pieces, lambda piece: piece.origin)
+        ]
+        parts = [
+            da.from_delayed(
+                dask.delayed(_file_rows)(replace(source, path=path.resolve()), encoder, target), (length, width), float
+            )
+            for path, length in files
+        ]
+        yield replace(whole, X=da.concatenate(parts).persist())
+
+
+def _prepared(source: Source, encoder: TableEncoder, target: str | None) -> Iterator[Floats]:
+    for table in source.tables([]):
+        cells = feature_cells(Columns(table, source.reading.decimal), encoder)
+        cells = cells if target is None else cells[~table.is_missing[:, table.position(target)]]
+        for start in range(0, len(cells), 2**14):
+            rows: Matrix = encoder.transform(cells[start : start + 2**14])
+            yield rows.toarray() if hasattr(rows, "toarray") else rows
+
+
+def _file_rows(source: Source, encoder: TableEncoder, target: str | None) -> Floats:
+    with tempfile.TemporaryDirectory() as scratch:
+        return np.concatenate(list(_prepared(replace(source, scratch=Path(scratch)), encoder, target)))
+
+
+def _client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--scheduler needs Dask: install widemargin with its extra, [dask].") from None
+    return Client(address, timeout=10)

@@ -1,0 +1,177 @@
+"""How each estimator states its problem on data that comes in blocks."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from widemargin._blocks.nystroem import Landmarks, random_rows
+from widemargin._blocks.screening import BlockSolution, HullsMeetAt, solve_on_blocks
+from widemargin._blocks.shards import Shard, Shards
+from widemargin._blocks.sources import RawBlock
+from widemargin._blocks.sums import BlockClassRows, BlockLikelihood
+from widemargin._blocks.training import Block, BlockSet, Encoding, check_width
+from widemargin._errors import NotSeparableError
+from widemargin._kernels.functions import Kernel
+from widemargin._log_losses import log_loss
+from widemargin._losses import MarginLoss
+from widemargin._solvers.discriminant import ClassRows
+from widemargin._solvers.likelihood import Likelihood
+from widemargin._solvers.problem import Problem
+from widemargin._threads import thread_count
+from widemargin._types import Floats
+
+# Past this many rows the support vectors stay with their blocks, and the model does not list them.
+MAX_ROWS_WITH_SUPPORT = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class _BlockTask:
+    """`positive` and `negative` are classes; None is the rest. Regression has neither."""
+
+    encoding: Encoding
+    loss: MarginLoss
+    intercept_freedom: float
+    positive: int | None = None
+    negative: int | None = None
+    target_offset: float = 0.0
+
+    def __call__(self, raw: RawBlock) -> Shard | None:
+        block = self.encoding.block(raw)
+        if block is None:
+            return None
+        target = (
+            block.target.astype(np.float64) - self.target_offset
+            if self.positive is None
+            else np.where(block.target == self.positive, 1.0, -1.0)
+        )
+        problem = Problem(block.rows, replace(self.loss, target=target, weight=block.weight), self.intercept_freedom)
+        if self.negative is None:
+            return Shard(block.number, problem, block.ids)
+        kept = np.flatnonzero(np.isin(block.target, (self.positive, self.negative)))
+        return Shard(block.number, problem.take(kept), block.ids[kept]) if len(kept) else None
+
+
+def _tasks(model: Any, data: BlockSet, by_pairs: bool) -> Iterator[tuple[_BlockTask, int]]:
+    """Each task, and how many rows it has."""
+    count, C = len(data.counts), float(model.C) / (data.total_weight if model.reduction == "mean" else 1.0)
+    squared, nothing, classifies = (
+        getattr(model, "loss", "").startswith("squared"),
+        np.zeros(0),
+        data.encoding.classes is not None,
+    )
+    loss = MarginLoss(nothing, nothing, C, squared and np.inf > C, float(getattr(model, "epsilon", 0.0)), classifies)
+    task = _BlockTask(
+        data.encoding, loss, model._intercept_freedom, target_offset=data.mean_target * model._centres_targets
+    )
+    if by_pairs and count > 2:
+        for first, second in combinations(range(count), 2):
+            yield replace(task, positive=first, negative=second), int(data.counts[first] + data.counts[second])
+    else:
+        for code in {1: [None], 2: [1]}.get(count, range(count)):
+            yield replace(task, positive=code), int(data.counts.sum())
+
+
+def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None = None) -> list[BlockSolution]:
+    """Sets `intercept_` and the certificates. The solutions' w are for the blocks' own columns."""
+    if getattr(model, "probability", False):
+        raise ValueError("probability=True needs the rows in memory, and an exact kernel.")
+    width, shift = len(data.encoding.shift) if basis is None else basis.shape[1], data.encoding.shift
+    check_width(len(shift), "columns" if basis is None else "components")
+    solutions = []
+    with model._limits() as limits:
+        for task, n_rows in _tasks(model, data, by_pairs):
+            shards = Shards(
+                data.source, task, task.loss, task.intercept_freedom, n_rows, width, thread_count(model.n_jobs), basis
+            )
+            try:
+                found = solve_on_blocks(shards, limits)
+            except HullsMeetAt as proof:
+                weights, point = (
+                    np.bincount(proof.ids, proof.weights, data.n_rows),
+                    proof.point + shift if basis is None else None,
+                )
+                raise NotSeparableError(
+                    "There is no hard margin: the classes' convex hulls meet. Use a finite C.", weights, point
+                ) from None
+            w = shards.outward(found.w)
+            approximation = None if basis is None else f"Nystroem kernel on {len(basis)} rows"
+            certificate = replace(found.certificate, approximation=approximation)
+            solutions.append(
+                replace(found, w=w, b=found.b - float(shift @ w) + task.target_offset, certificate=certificate)
+            )
+            model._squared_length, model._fitted_C = float(found.w @ found.w), task.loss.C
+    model.intercept_, rounds = np.array([fit.b for fit in solutions]), [fit.rounds for fit in solutions]
+    model.n_iter_ = np.array(rounds) if by_pairs else max(rounds)
+    model._keep_certificates([fit.certificate for fit in solutions], limits.tol)
+    return solutions
+
+
+def keep_support(model: Any, data: BlockSet, solutions: list[BlockSolution], by_pairs: bool) -> None:
+    """The layout of a fit in memory. A row's class shows in the sign of its multiplier."""
+    if data.n_rows > MAX_ROWS_WITH_SUPPORT:
+        return
+    parts, count = [solution.support() for solution in solutions], len(data.counts)
+    support = np.unique(np.concatenate([ids for ids, _ in parts]))
+    table, codes = (
+        np.zeros((count - 1 if by_pairs else len(parts), len(support))),
+        np.zeros(len(support), dtype=np.intp),
+    )
+    sides = [(1, 0)] if count == 2 else list(combinations(range(count), 2))
+    for number, (ids, beta) in enumerate(parts):
+        places = np.searchsorted(support, ids)
+        if by_pairs:
+            own, other = np.where(beta[:, None] > 0, sides[number], sides[number][::-1]).T
+            table[other - (other > own), places], codes[places] = beta, own
+        else:
+            table[number, places] = beta
+    order = np.argsort(codes, kind="stable")
+    model.support_, model.dual_coef_ = support[order], table[:, order]
+    if hasattr(model, "kernel"):
+        model.n_support_ = np.bincount(codes, minlength=count if by_pairs else 1)
+
+
+def fit_nystroem(model: Any, data: BlockSet, by_pairs: bool) -> None:
+    if model.kernel == "precomputed":
+        raise ValueError("n_components needs a kernel function, and not a precomputed matrix.")
+    check_width(model.n_components, "components")
+    width = data.source.n_columns
+    gamma = {"scale": 1 / (data.variance or 1.0), "auto": 1 / width}.get(model.gamma, model.gamma)
+    rows = random_rows(data, model.n_components, check_random_state(model.random_state or 0).randint(2**31))
+    if callable(model.kernel):
+        kernel = Kernel("callable", source=model.kernel)
+    else:
+        centre = rows.mean(axis=0) if model.kernel == "rbf" else None
+        kernel = Kernel(
+            model.kernel, float(gamma), int(model.degree), float(model.coef0), model.kernel == "tanimoto", centre
+        )
+    landmarks = Landmarks(kernel, rows)
+    mapped = data.mapped_by(landmarks, landmarks(rows).mean(axis=0) * model.fit_intercept)
+    solutions = fit_margins(model, mapped, by_pairs, landmarks.basis())
+    model._kernel, model._gamma, model.components_ = replace(kernel), kernel.gamma, rows
+    model.component_coef_ = np.array([solution.w for solution in solutions])
+
+
+def _local_likelihood(C: float, n_classes: int, ridge: Floats, block: Block) -> Likelihood:
+    return Likelihood(block.rows, log_loss(block.target, C * block.weight, n_classes), ridge)
+
+
+def block_likelihood(data: BlockSet, C: float, ridge: Floats) -> BlockLikelihood:
+    count = len(data.counts)
+    n_scores = count if count > 2 else 1
+    check_width(n_scores * (len(ridge) - 1), "columns" if count == 2 else "columns times classes")
+    return BlockLikelihood(partial(data.each, partial(_local_likelihood, C, count, ridge)), n_scores, ridge)
+
+
+def _local_class(code: int, block: Block) -> ClassRows | None:
+    members = np.flatnonzero(block.target == code)
+    return ClassRows(block.rows.take(members), block.weight[members]) if len(members) else None
+
+
+def block_classes(data: BlockSet) -> list[BlockClassRows]:
+    check_width(data.source.n_columns)
+    return [BlockClassRows(partial(data.each, partial(_local_class, code))) for code in range(len(data.counts))]
