@@ -145,9 +145,12 @@ def _logistic_bounds(model: Any, X: Any, y: np.ndarray) -> np.ndarray:
     scores = X @ model.coef_.T + model.intercept_
     logs = log_softmax(np.c_[0 * scores, scores] if scores.shape[1] == 1 else scores, axis=1)
     is_own = y[:, None] == model.classes_
-    beta = (is_own - np.exp(logs))[:, -len(model.coef_) :]
-    # The multipliers sum to zero only nearly, and the intercept is the price of the rest.
-    dual = entr(np.exp(logs)).sum() - 0.5 * np.sum((X.T @ beta) ** 2) - beta.sum(axis=0) @ model.intercept_
+    beta = is_own - np.exp(logs)
+    # Free intercepts need multipliers that sum to zero. Scaling each class's by the right factor gives such ones.
+    factors = np.abs(np.linalg.svd(beta.T @ is_own)[2][-1])
+    beta *= (is_own @ factors / factors.max())[:, None]
+    assert np.abs(beta.sum(axis=0)).max() <= 1e-10 * np.abs(beta).sum()
+    dual = entr(np.maximum(is_own - beta, 0)).sum() - 0.5 * np.sum((X.T @ beta[:, -len(model.coef_) :]) ** 2)
     return np.array([0.5 * np.sum(model.coef_**2) - logs[is_own].sum(), dual])
 
 

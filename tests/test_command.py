@@ -53,7 +53,8 @@ def weights_of(summary):
     return {name.lower(): round(value, 8) for name, value in summary["hyperplanes"][0]["coefficients"].items()}
 
 
-def test_demo(command):
+def test_demo(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     printed = command("demo").out
     assert "(optimal)" in printed
     assert "<img" in Path(re.search(r"file://(\S+)", printed)[1]).read_text()

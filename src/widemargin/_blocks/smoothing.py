@@ -23,7 +23,7 @@ _MAX_ROUNDS, _MAX_IDLE_ROUNDS = 400, 40
 
 
 class _Sums(NamedTuple):
-    """The last four have an entry for the negative multipliers and one for the positive, so that they can be balanced."""
+    """The last four are split by the multipliers' sign, so that the two signs can be balanced."""
 
     loss: float
     hessian: Floats

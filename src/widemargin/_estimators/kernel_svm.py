@@ -103,6 +103,7 @@ class KernelMachine(SupportVectorMachine):
         views = [gram.view(dtype) for dtype in (np.float32, np.float64) if _any_in(dtype, gram, forms, limits.tol)]
         is_large = len(forms[0].rows) > 300
         side_by_side = gram.threads if is_large and len(tasks) > 2 and not any(view.is_cached for view in views) else 1
+        gram.may_cache = side_by_side == 1
 
         def solve_one(number: int) -> KernelSolution:
             form, start = forms[number], starts[number]

@@ -28,6 +28,8 @@ class Gram:
         self.kernel, self.index, self.edges, self.budget = kernel, index, edges, budget
         self.X = native(X) if isinstance(X, np.ndarray) and kernel.source is None else X
         self.threads = 1 if kernel.name == "callable" else threads  # It may not be safe to call from two.
+        # A cache has one user at a time, so it is ruled out while tasks run side by side.
+        self.may_cache = True
         self._views: dict[Any, GramView] = {}
 
     def view(self, dtype: Any) -> "GramView":
@@ -70,7 +72,7 @@ class GramView:
         gram = self.gram
         blocks = min(gram.budget / 2, 8 * 4096**2 + 32 * 1500**2) + gram.budget / 16
         capacity = int((gram.budget - blocks) / len(self.points) / self.points.terms.itemsize)
-        if not self.is_cached or capacity < 16:
+        if not (self.is_cached and gram.may_cache) or capacity < 16:
             return []
         segments = (self.points[start:end] for start, end in pairwise(gram.edges))
         return [RowCache(self.points, gram.columns(segment, gram.threads), capacity) for segment in segments]

@@ -116,15 +116,11 @@ class Trials:
             for path in paths:
                 self._run_path(path, fold, split, threads // side_by_side, side_by_side, GramStore())
 
-        # Folds run side by side, and those left over share the threads.
-        even = (
-            0
-            if any(callable(getattr(path.final, "kernel", None)) for path in paths)
-            else len(splits) // threads * threads
-        )
-        in_parallel(lambda split: run_split(split, threads), splits[:even], threads)
-        rest = 1 if even == 0 and callable(getattr(paths[0].final, "kernel", None)) else len(splits) - even
-        in_parallel(lambda split: run_split(split, rest), splits[even:], rest)
+        # Folds run side by side, and those left over share the threads. A user's kernel is called from one only.
+        width = 1 if any(callable(getattr(path.final, "kernel", None)) for path in paths) else threads
+        rest = len(splits) % width
+        in_parallel(lambda split: run_split(split, width), splits[rest:], width)
+        in_parallel(lambda split: run_split(split, rest), splits[:rest], rest)
 
     def _shares_kernel_between_folds(self, path: Path) -> bool:
         """Earlier steps, and gamma="scale", give each fold a kernel of its own."""
