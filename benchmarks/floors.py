@@ -1,4 +1,4 @@
-"""Each task's distance from what the machine allows, and the gain from all cores: python -m benchmarks.floors [FOLDER]"""
+"""Each task's distance from its floor, and the gain from all cores: python -m benchmarks.floors [FOLDER]"""
 
 import sys
 import timeit

@@ -206,7 +206,10 @@ def test_check_and_the_hard_margin(command):
 
 
 def test_help_loads_no_heavy_library(python):
-    code = "import sys; sys.argv[1:] = ['fit', '--help']\nfrom widemargin._cli import main\ntry: main()\nfinally: print(*sys.modules)"
+    code = (
+        "import sys; sys.argv[1:] = ['fit', '--help']\nfrom widemargin._cli "
+        "import main\ntry: main()\nfinally: print(*sys.modules)"
+    )
     printed = python(code).split()
     assert "Examples:" in printed
     assert not {"numpy", "numba", "sklearn", "duckdb", "matplotlib"} & set(printed)

@@ -10,7 +10,12 @@ import sklearn
 from tests.conftest import ROOT, unavailable
 
 PINNED = "1.9.1"
-FILES = ("svm/tests/test_svm.py", "svm/tests/test_sparse.py", "linear_model/tests/test_perceptron.py", "tests/test_discriminant_analysis.py")
+FILES = (
+    "svm/tests/test_svm.py",
+    "svm/tests/test_sparse.py",
+    "linear_model/tests/test_perceptron.py",
+    "tests/test_discriminant_analysis.py",
+)
 
 
 def test_scikit_learns_tests(tmp_path):
@@ -18,8 +23,19 @@ def test_scikit_learns_tests(tmp_path):
         unavailable(f"needs scikit-learn {PINNED}")
     home = Path(sklearn.__file__).parent
     (tmp_path / "pytest.ini").write_text("[pytest]")
-    options = ["-c", tmp_path / "pytest.ini", "--confcutdir", home, "-p", "tests.judge.plugin", "-p", "no:cacheprovider"]
+    options = [
+        "-c",
+        tmp_path / "pytest.ini",
+        "--confcutdir",
+        home,
+        "-p",
+        "tests.judge.plugin",
+        "-p",
+        "no:cacheprovider",
+    ]
     selection = ["-k", "not qda", "-q", "--tb=short", "-W", "ignore", *(home / name for name in FILES)]
-    done = subprocess.run([sys.executable, "-m", "pytest", *options, *selection], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", *options, *selection], cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 100

@@ -108,9 +108,13 @@ def test_grid_search_in_worker_processes():
 
 def test_nowhere_to_write_compiled_code(python, tmp_path):
     """Files in the way of the cache folders stop even root, which permissions would not."""
-    package = shutil.copytree(Path(wm.__file__).parent, tmp_path / "widemargin", ignore=shutil.ignore_patterns("__pycache__"))
+    package = shutil.copytree(
+        Path(wm.__file__).parent, tmp_path / "widemargin", ignore=shutil.ignore_patterns("__pycache__")
+    )
     for module in package.rglob("__init__.py"):
         module.with_name("__pycache__").touch()
     (home := tmp_path / "home").touch()
     code = "import widemargin as wm; print(wm.__file__, wm.Perceptron().fit([[0], [1]], [0, 1]).predict([[1]]))"
-    assert python(code, HOME=str(home), XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR="") == f"{package / '__init__.py'} [1]\n"
+    assert (
+        python(code, HOME=str(home), XDG_CACHE_HOME=str(home), NUMBA_CACHE_DIR="") == f"{package / '__init__.py'} [1]\n"
+    )

@@ -50,4 +50,7 @@ class Certificate:
 
     def __repr__(self) -> str:
         scope = f", approximation={self.approximation!r}" if self.approximation else ""
-        return f"Certificate(status={self.status!r}, gap={self.gap:.2g}, primal={self.primal!r}, dual={self.dual!r}{scope})"
+        return (
+            f"Certificate(status={self.status!r}, gap={self.gap:.2g}, "
+            f"primal={self.primal!r}, dual={self.dual!r}{scope})"
+        )

@@ -238,12 +238,12 @@ class _Judge:
             epsilon = np.quantile(errors, 1 - self.twin.nu, weights=loss.weight, method="inverted_cdf")
             primal = fit.squared_length / 2 + loss.C * (total * epsilon + loss.weight @ np.maximum(errors - epsilon, 0))
             shrink = min(1.0, loss.C * total / (mass or 1.0))
-            return primal, shrink * (loss.target @ beta) - shrink**2 * length / 2
+            return primal, float(shrink * (loss.target @ beta) - shrink**2 * length / 2)
         if self.name == "OneClassSVM":
             lower = -fit.b * total - loss.weight @ np.maximum(-scores, 0) - fit.squared_length / 2
             return (total / mass) ** 2 * length / 2, float(lower)
         lower = scale * (total - loss.total(loss.target - scores)) - scale**2 * fit.squared_length / 2
-        return scale**2 * length / 2, lower
+        return scale**2 * length / 2, float(lower)
 
 
 def _dense(array: Matrix) -> Floats:

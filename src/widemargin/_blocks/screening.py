@@ -60,7 +60,8 @@ class _Screening:
         self.shards, self.limits = shards, limits
         self.most = max(WORKING_ENTRIES // (shards.n_columns + 20), 2 * shards.n_columns)
         self.primal, self.dual, self.rounds = math.inf, 0.0, 0
-        self.w, self.b = np.zeros(shards.n_columns), 0.0
+        self.w: Floats = np.zeros(shards.n_columns)
+        self.b = 0.0
         self.support: Callable[[], list[Support]] = list
         self.stopped_by: Status | None = None
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin._blocks.shards import Shard, Shards
+from widemargin._blocks.sums import summed
 from widemargin._solvers.likelihood import bordered_gram
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.newton_system import cholesky_solver
@@ -42,7 +43,7 @@ def smoothed_rounds(
     stiffness, record, idle = 1 / loss.ridge if loss.squared else 10 * loss.C, math.inf, 0
     for _ in range(_MAX_ROUNDS):
         theta, at = np.append(w, b), (shards.outward(w), b, stiffness)
-        sums = _Sums(*map(sum, zip(*shards.map(_sums, *at), strict=True)))
+        sums = _Sums(*summed(shards.map(_sums, *at)))
         combination, sizes = shards.inward(sums.combination), np.abs(sums.total)
         scales = np.where(sizes > 0, sizes.min() / sizes, 0.0) if freedom == math.inf else np.ones(2)
         length = float(np.sum((scales @ combination) ** 2)) + (

@@ -23,7 +23,8 @@ class RawBlock(NamedTuple):
 
 
 class Source(Protocol):
-    n_columns: int
+    @property
+    def n_columns(self) -> int: ...
 
     def map(self, function: Callable[[RawBlock], Result]) -> list[Result]: ...
 

@@ -34,7 +34,7 @@ def _local_dual(theta: Floats, class_scales: Floats, likelihood: Likelihood) -> 
     return likelihood.dual_parts(likelihood.evaluate(theta), class_scales)
 
 
-def _summed(results: list[Any]) -> list[Any]:
+def summed(results: list[Any]) -> list[Any]:
     return [sum(parts) for parts in zip(*results, strict=True)]
 
 
@@ -46,7 +46,7 @@ class BlockLikelihood(Likelihood):
         self.ridge = np.where(self.is_free, ridge, 0.0)
 
     def evaluate(self, theta: Floats) -> Any:
-        return _Point(theta, *_summed(self.each(partial(_local_point, theta))))
+        return _Point(theta, *summed(self.each(partial(_local_point, theta))))
 
     def descend(self, point: Any, direction: Floats, slope: float) -> Any:
         def objective(at: _Point) -> float:
@@ -62,7 +62,7 @@ class BlockLikelihood(Likelihood):
         return point.flows
 
     def dual_parts(self, point: Any, class_scales: Floats) -> tuple[float, Floats]:
-        entropy, combination = _summed(self.each(partial(_local_dual, point.theta, class_scales)))
+        entropy, combination = summed(self.each(partial(_local_dual, point.theta, class_scales)))
         return entropy, combination
 
     def newton_direction(self, point: Any, gradient: Floats, accuracy: float, limits: Limits) -> Floats:

@@ -42,7 +42,7 @@ class _Count(NamedTuple):
     length: int
     labels: Array
     rows: Indices
-    totals: Floats
+    totals: Array
     mean: Floats
     squares: float
 
@@ -120,7 +120,8 @@ class BlockSet:
         masses, means = np.array([count.totals.sum() for count in filled]), np.array([count.mean for count in filled])
         mean = means[0] + masses @ (means - means[0]) / masses.sum()
         squares = sum(count.squares for count in filled) + masses @ ((means - mean) ** 2).sum(axis=1)
-        classes, per_class, mean_target = None, np.ones(1), 0.0
+        per_class: Floats = np.ones(1)
+        classes, mean_target = None, 0.0
         if classifies:
             classes, codes = np.unique(labels, return_inverse=True)
             per_class = class_weights(class_weight, classes, np.bincount(codes, totals))

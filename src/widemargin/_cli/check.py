@@ -89,7 +89,10 @@ def _fields(answer: dict[str, Any]) -> list[tuple[str, str]]:
         fields.append(
             (
                 "conflict",
-                f"the hulls share a point, made of {len(answer['support']):,} rows; most of all {', '.join(answer['heaviest'])}",
+                (
+                    f"the hulls share a point, made of {len(answer['support']):,} "
+                    f"rows; most of all {', '.join(answer['heaviest'])}"
+                ),
             )
         )
     return fields

@@ -37,7 +37,7 @@ class Dataset:
     encoder: TableEncoder | None = None
 
 
-def spelled(labels: Array, memo: dict[str, Any]) -> list[str]:
+def spelled(labels: Any, memo: dict[str, Any]) -> list[str]:
     """Labels as the training file wrote them."""
     spellings = memo.get("spellings", {})
     return [spellings.get(label) or str(label) for label in np.asarray(labels).tolist()]

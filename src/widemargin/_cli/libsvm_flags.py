@@ -34,7 +34,7 @@ _ARITY = {
 @dataclass
 class Flags:
     values: dict[str, list[str]] = field(default_factory=dict)
-    class_weights: dict[int, float] = field(default_factory=dict)
+    class_weights: dict[float, float] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
 
     def number(self, letter: str, default: float, position: int = 0) -> float:

@@ -89,7 +89,8 @@ def _batches(source: Source, model: Any, memo: dict[str, Any]) -> Iterator[Batch
         X = data.matrix(first, width)
         if X.nnz < data.by_index.nnz:
             warn(
-                f"Ignored {data.by_index.nnz - X.nnz:,} values whose indices lie outside the model's {first} to {first + width - 1}."
+                f"Ignored {data.by_index.nnz - X.nnz:,} values whose indices lie "
+                f"outside the model's {first} to {first + width - 1}."
             )
         yield Batch(X, data.y)
         return
@@ -132,7 +133,8 @@ def _with_training_names(table: Table, memo: dict[str, Any], names: list[str], w
             return replace(table, names=layout)
     if layouts or (not names and len(table.names) != width):
         raise ValueError(
-            f"{table.name} has {len(table.names)} columns, but the model was fitted on {len(layouts[-1]) if layouts else width}."
+            f"{table.name} has {len(table.names)} columns, but the model was "
+            f"fitted on {len(layouts[-1]) if layouts else width}."
         )
     if missing := [name for name in names if table.find(name) is None]:
         if len(missing) > 1:
@@ -202,7 +204,10 @@ def _fields(summary: dict[str, Any], output: Path | None) -> list[tuple[str, str
         fields.append(
             (
                 "error",
-                f"mean absolute {summary['mean_absolute_error']:.4g}, root mean square {summary['root_mean_squared_error']:.4g}",
+                (
+                    f"mean absolute {summary['mean_absolute_error']:.4g}, root mean "
+                    f"square {summary['root_mean_squared_error']:.4g}"
+                ),
             )
         )
     return fields

@@ -23,13 +23,15 @@ from widemargin._types import Array
 
 _MOST_CLASSES, _MOST_SUSPECTS = 30, 12
 _STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-width: 52rem; margin: auto; padding: 1rem; }
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
+  max-width: 52rem; margin: auto; padding: 1rem; }
 h1 { font-size: 1.5rem; } h2 { font-size: 1.15rem; margin-top: 2.2rem; border-bottom: 1px solid #ddd; }
 h1, p, dd { overflow-wrap: anywhere; }
 dl { display: grid; grid-template-columns: 9rem minmax(0, 1fr); gap: .2rem .8rem; } dt { color: #555; }
 dd { margin: 0; white-space: pre-line; }
 .table { overflow-x: auto; } table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
-th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e6e6e6; } tr > :first-child { text-align: left; }
+th, td { padding: .2rem .7rem; text-align: right; border-bottom: 1px solid #e6e6e6; }
+tr > :first-child { text-align: left; }
 figure { margin: 1.5rem 0; } img { width: 100%; height: auto; } figcaption { color: #555; font-size: .9rem; }
 @media (max-width: 30rem) { dl { display: block; } dd { margin-bottom: .5rem; } }
 """
@@ -82,9 +84,12 @@ def _certificate_in_words(summary: dict[str, Any]) -> str:
     if proof["status"] == "indefinite":
         return "The kernel is indefinite on these data, so no optimum is claimed. Prefer the rbf kernel."
     return (
-        f"Fitting means making one number, the objective, as small as possible. This model reaches {proof['primal']:.9g}, "
-        f"and its certificate proves that no model with these settings can go below {proof['dual']:.9g}: a relative gap "
-        f"of {proof['gap']:.1e}. {_ENDINGS[proof['status']]} This is about the training rows. The next section is about new ones."
+        "Fitting means making one number, the objective, as small as "
+        f"possible. This model reaches {proof['primal']:.9g}, "
+        "and its certificate proves that no model with these settings "
+        f"can go below {proof['dual']:.9g}: a relative gap "
+        f"of {proof['gap']:.1e}. {_ENDINGS[proof['status']]} This is about "
+        "the training rows. The next section is about new ones."
     )
 
 
@@ -112,7 +117,10 @@ def _held_out_section(model: Any, dataset: Dataset, folds: Sequence[Any], was_tu
         if dataset.task == "classes"
         else f"mean absolute error is {mean:.4g} ± {spread:.2g}"
     )
-    text = f"Each row was predicted by a model fitted without it, in {len(errors)} folds. The cross-validated {figure}, one standard error."
+    text = (
+        f"Each row was predicted by a model fitted without it, in {len(errors)} "
+        f"folds. The cross-validated {figure}, one standard error."
+    )
     text += " The settings were chosen on the same folds, so this is a little optimistic." * was_tuned
     if dataset.task != "classes" or len(model.classes_) > _MOST_CLASSES:
         return _paragraph(text)

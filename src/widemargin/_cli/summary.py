@@ -67,7 +67,8 @@ def column_names(model: Any, dataset: Dataset) -> Any:
 
 
 def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, float]:
-    errors, slack = [], []
+    errors: list[Any] = []
+    slack: list[Any] = []
     for start in range(0, X.shape[0], 2**18):
         rows, y = X[start : start + 2**18], None if dataset.y is None else dataset.y[start : start + 2**18]
         predicted = np.asarray(final.predict(rows))

@@ -18,7 +18,10 @@ from widemargin._files.libsvm_text import LibsvmData, read_libsvm_data
 from widemargin._files.streams import replacing
 from widemargin._types import Array, Floats, Matrix
 
-_LAPLACE = "Prob. model for test data: target value = predicted value + z,\nz: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={:g}"
+_LAPLACE = (
+    "Prob. model for test data: target value = predicted value + z,\nz: "
+    "Laplace distribution e^(-|z|/sigma)/(2sigma),sigma={:g}"
+)
 
 
 def svm_train(flags: Flags) -> None:
@@ -42,9 +45,10 @@ def svm_train(flags: Flags) -> None:
         predicted = _held_out_predictions(model, X, y, int(folds))
         if is_regressor(model):
             print(
-                "Cross Validation Mean squared error = {:g}\nCross Validation Squared correlation coefficient = {:g}".format(
-                    *_regression_figures(predicted, y)
-                )
+                (
+                    "Cross Validation Mean squared error = {:g}\nCross "
+                    "Validation Squared correlation coefficient = {:g}"
+                ).format(*_regression_figures(predicted, y))
             )
         else:
             print(f"Cross Validation Accuracy = {100 * np.mean(predicted == y):g}%")

@@ -52,7 +52,7 @@ class _BlockTask:
         problem = Problem(block.rows, replace(self.loss, target=target, weight=block.weight), self.intercept_freedom)
         if self.negative is None:
             return Shard(block.number, problem, block.ids)
-        kept = np.flatnonzero(np.isin(block.target, (self.positive, self.negative)))
+        kept = np.flatnonzero((block.target == self.positive) | (block.target == self.negative))
         return Shard(block.number, problem.take(kept), block.ids[kept]) if len(kept) else None
 
 
@@ -72,7 +72,7 @@ def _tasks(model: Any, data: BlockSet, by_pairs: bool) -> Iterator[tuple[_BlockT
         for first, second in combinations(range(count), 2):
             yield replace(task, positive=first, negative=second), int(data.counts[first] + data.counts[second])
     else:
-        for code in {1: [None], 2: [1]}.get(count, range(count)):
+        for code in [None] if count == 1 else [1] if count == 2 else range(count):
             yield replace(task, positive=code), int(data.counts.sum())
 
 
@@ -92,7 +92,7 @@ def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None
                 found = solve_on_blocks(shards, limits)
             except HullsMeetAt as proof:
                 weights, point = (
-                    np.bincount(proof.ids, proof.weights, data.n_rows),
+                    np.bincount(proof.ids, proof.weights, data.n_rows).astype(float),
                     proof.point + shift if basis is None else None,
                 )
                 raise NotSeparableError(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from scipy.special import expit, softmax
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin._estimators.base import LINEAR_TOL
@@ -56,7 +57,7 @@ class ProbabilityMixin:
         """Each class's probability, in the order of `classes_`. The largest is the one that `predict` names."""
         scores = self._scores(X)
         if self._calibration is None:
-            raise AttributeError("This model was fitted with probability=False. Fit it again.")
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
         if len(self.classes_) == 2:
             return _two_classes(scores[:, 0], *self._calibration[0])
         if self._by_pairs:

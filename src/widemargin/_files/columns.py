@@ -10,7 +10,8 @@ from widemargin._inputs import folded
 from widemargin._types import Array, Floats
 
 _DATE = re.compile(
-    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}|[^\W\d]{3,9}\.? \d{1,2},? \d{4})([T ,]+\d{1,2}:\d\d.*)?"
+    r"(\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}|\d{1,2}\.?[- ][^\W\d]{3,9}\.?[- ]\d{2,4}"
+    r"|[^\W\d]{3,9}\.? \d{1,2},? \d{4})([T ,]+\d{1,2}:\d\d.*)?"
 )
 _IDENTIFIER = re.compile(
     r"(?i:^|.*[\W_])(?i:id|key|index|row|no|nr)\.?|.*[a-z]I[dD]|(?i:unnamed: \d+|__index_level_\d+__)"

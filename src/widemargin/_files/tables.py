@@ -86,12 +86,12 @@ def listed(items: Sequence[Any], most: int = 12) -> str:
 
 
 def _connection(scratch: Path) -> Any:
-    settings = {
+    settings: dict[str, Any] = {
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "temp_directory": str(scratch),
     }
-    connection = duckdb.connect(config=dict(settings))
+    connection = duckdb.connect(config=settings)
     connection.execute("SET enable_progress_bar = false;" + _MACROS)
     return connection
 
@@ -121,8 +121,10 @@ def _table(
     if loose := np.flatnonzero(np.logical_not(is_typed)).tolist():
         point, comma, missing = _fetch(
             connection,
-            f"""SELECT coalesce(number(w, '.', ','), 0.0 / 0.0), coalesce(number(w, ',', '.'), 0.0 / 0.0), lower(v) IN {MISSING}
-            FROM (SELECT v, bare(v) AS w FROM (SELECT unnest([{", ".join(f"c{k}" for k in loose)}]) AS v FROM cells))""",
+            f"""SELECT coalesce(number(w, '.', ','), 0.0 / 0.0),
+                coalesce(number(w, ',', '.'), 0.0 / 0.0), lower(v) IN {MISSING}
+            FROM (SELECT v, bare(v) AS w
+                FROM (SELECT unnest([{", ".join(f"c{k}" for k in loose)}]) AS v FROM cells))""",
         )
         numbers[:, loose], is_missing[:, loose] = point.reshape(n_rows, -1), missing.reshape(n_rows, -1)
         with_comma = numbers.copy()

@@ -64,7 +64,7 @@ def _slack_lines(ax: Axes, starts: Floats, ends: Floats) -> None:
         style = {"linewidths": 1.0, "alpha": 0.8} if len(starts) < 80 else {"linewidths": 0.4, "alpha": 0.35}
         ax.add_collection(
             LineCollection(list(np.stack([starts, ends], axis=1)), colors=_SLACK, label="slack", zorder=2, **style)
-        )  # type: ignore[arg-type]
+        )
 
 
 def _plane(ax: Axes, model: Any, X: Matrix, y: Array, is_support: Mask, names: list[str], class_names: Any) -> Axes:

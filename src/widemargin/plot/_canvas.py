@@ -81,7 +81,8 @@ def scatter_classes(
         colour, marker = COLOURS[code % len(COLOURS)], MARKERS[code % len(MARKERS)]
         name = plain(label if names is None else names[code])
         ax.scatter(
-            *points[labels == label].T,
+            points[labels == label, 0],
+            points[labels == label, 1],
             s=point_size(len(points)),
             color=colour,
             marker=marker,
@@ -96,7 +97,8 @@ def ring(ax: Axes, points: Floats, among: int, label: str = "support vectors") -
     if len(points):
         width = 0.9 if len(points) < 100 else 0.3
         ax.scatter(
-            *points.T,
+            points[:, 0],
+            points[:, 1],
             s=3.5 * point_size(among),
             facecolors="none",
             edgecolors=INK,

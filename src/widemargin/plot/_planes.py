@@ -74,7 +74,7 @@ def hulls(X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
     is_positive = labels == classes[1]
     try:
         model = SVC(kernel="linear", C=np.inf).fit(data, labels)
-        weights = np.zeros(len(labels))
+        weights: Floats = np.zeros(len(labels))
         weights[model.support_] = 2 * np.abs(model.dual_coef_[0]) / np.abs(model.dual_coef_).sum()
         normal, is_apart = model.coef_[0], True
     except NotSeparableError as error:
