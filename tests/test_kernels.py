@@ -207,6 +207,7 @@ def test_an_indefinite_kernel_claims_nothing():
     ("model", "X", "cause"),
     [
         (wm.NuSVC(kernel="linear"), col(-1, 0, 0, 1), "gives w = 0"),
+        (wm.OneClassSVM(kernel="linear"), col(-2, -1, 1, 2), "gives w = 0"),
         (wm.NuSVC(nu=0.9, class_weight={0: 9}), col(-1, 0, 1, 2), "infeasible"),
         (wm.SVC(kernel="precomputed"), np.eye(4, 3), "square"),
         (wm.SVC(kernel="precomputed"), np.tri(4), "symmetric"),

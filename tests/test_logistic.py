@@ -5,7 +5,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose
 from scipy.special import log_softmax
 from sklearn import linear_model
-from sklearn.datasets import load_breast_cancer, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.data import read
@@ -48,7 +48,7 @@ def test_the_bounds_enclose_an_outside_optimum(rows, columns, density, classes, 
 
 
 @pytest.mark.parametrize("C", [1e-6, 1, 1e6, 1e14])
-@pytest.mark.parametrize("data", [load_breast_cancer, load_iris])
+@pytest.mark.parametrize("data", [load_breast_cancer, load_iris, load_digits])
 def test_raw_columns_at_any_C(data, C):
     assert LogisticRegression(C=C).fit(*data(return_X_y=True)).certificate_.status == "optimal"
 

@@ -219,7 +219,7 @@ class _Decomposition:
 
     def _raise_if_hulls_meet(self, active: _Active) -> None:
         """Kernel values give the squared distance between the hulls, so they resolve the distance to seven digits."""
-        if not (self.is_hard or (len(self.dual.sums) == 2 and self.dual.is_homogeneous)):
+        if not (self.is_hard or self.dual.is_homogeneous):
             return
         self._write_back(active)
         size = np.abs(self.beta)

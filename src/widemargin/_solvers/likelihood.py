@@ -41,7 +41,9 @@ class Likelihood:
         self.ridge = np.where(self.is_free, ridge, 0.0)
         self.shape = loss.n_scores, rows.n_columns + 1
         self._precondition: Callable[[Floats], Floats] | None = None
-        self._precondition_mass = self._debt = 0.0
+        self._precondition_mass = self._debt = self._last_solve = 0.0
+        # Added to the ridge in inexact systems. It keeps a step from running off where they miss some curvature.
+        self._damping: Floats = np.zeros(len(ridge))
 
     def evaluate(self, theta: Floats) -> Point:
         scores = self._scores(theta) if theta[:, :-1].any() else theta[:, -1:] + np.zeros(len(self.rows))
@@ -70,6 +72,8 @@ class Likelihood:
             return slope + rise, ridge_curvature + self.loss.curvature_along(at, change)
 
         step = minimise_along(derivatives, slope, 0.1)
+        length = float(np.sum((point.theta + step * direction)[:, :-1] ** 2))
+        self._damping[:-1] = max(0.0, -0.1 * step * slope / (length or math.inf) - 100 * self.ridge[0])
         scores = point.scores + step * change
         return self._point(point.theta + step * direction, scores, trials.get(step) or self.loss.at(scores))
 
@@ -87,7 +91,7 @@ class Likelihood:
     def newton_direction(self, point: Point, gradient: Floats, accuracy: float, limits: Limits) -> Floats:
         rows, (count, width) = self.rows, self.shape
         direct_cost = count * (count + 1) / 2 * len(rows) * rows.gram_cost + factoring_cost(count * width)
-        if count * width <= MAX_ORDER and direct_cost < 12 * count * rows.size + 2e6:
+        if count * width <= MAX_ORDER and direct_cost < max(12 * count * rows.size + 2e6, self._last_solve):
             return -self.solver_for(self.hessian(point))(gradient)
         apply, products = self._hessian_product(point), 0
 
@@ -98,6 +102,7 @@ class Likelihood:
 
         direction = conjugate_gradients(counted, -gradient, self._preconditioner(point), accuracy, limits)
         self._debt += products * 2 * rows.size
+        self._last_solve = products * (2 * count * rows.size + 2e5)
         return direction
 
     def hessian(self, point: Point) -> Floats:
@@ -132,6 +137,9 @@ class Likelihood:
         """Rows, and classes within a row, whose curvature is negligible are left out."""
         curvature, probability = point.at.curvature, point.at.probability
         floor = 1e-3 * float(curvature.mean()) / math.sqrt(self.rows.n_columns) ** (not self.ridge.any())
+        # Nor may what is left out rival the ridge, which is all that holds a direction with no other curvature.
+        held = float(self.ridge[0] + self._damping[0])
+        floor = min(floor, 0.1 * held / (float(self.rows.squared_norms.mean()) or 1.0)) if held else floor
         used = np.flatnonzero(curvature.max(axis=0) > floor)
         rows = self.rows.take(used)
         if len(probability) == 0:
@@ -144,7 +152,7 @@ class Likelihood:
         else:
             kept = np.where(curvature[:, used] > floor / 2, probability[:, used], 0.0).T.copy()
             of_loss = partial(_softmax_product, rows, kept, self.loss.cost[used])
-        return lambda direction: (of_loss(direction) + self.ridge * direction) * self.is_free
+        return lambda direction: (of_loss(direction) + (self.ridge + self._damping) * direction) * self.is_free
 
     def _preconditioner(self, point: Point) -> Callable[[Floats], Floats]:
         """Each hyperplane's own block of the Hessian, from a sample of rows; or its diagonal where that is too dear."""
