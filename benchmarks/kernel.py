@@ -1,15 +1,21 @@
 """The suites of kernel machines. Every gap is recomputed here in float64, from the model's public attributes."""
 
+import sys
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module
 from itertools import combinations
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import StandardScaler
 
+import widemargin
+from benchmarks.data import read
 from benchmarks.linear import Load, certified, fitting
 from benchmarks.measure import Contender
 from benchmarks.table import Race
@@ -74,6 +80,16 @@ def sparse(load: Load) -> Iterator[Race]:
     return _fits(load, [("reuters", 1), ("a9a", 1)], {"scikit-learn": "sklearn.svm"})
 
 
+def full_fashion(folder: Path) -> None:
+    """The row of Xiao, Rasul and Vollgraf's table: standardised, RBF, C = 10, gamma = 1/784."""
+    (X, y), (X_test, y_test) = (read(folder, "fashion_mnist", part) for part in ("", "_test"))
+    scaler, model = StandardScaler().fit(X), widemargin.SVC(C=10, gamma=1 / 784)
+    X, began = scaler.transform(X), time.perf_counter()
+    model.fit(X, y)
+    print(f"{time.perf_counter() - began:.0f} s, {model.certificate_}")
+    print(f"test accuracy {model.score(scaler.transform(X_test), y_test):.4f}")
+
+
 def _predicting(make: Callable[[], Any], X: Any, y: np.ndarray, batches: list[Any]) -> Contender:
     model = make().fit(X, y)
 
@@ -93,3 +109,7 @@ def prediction(load: Load, one_at_a_time: bool = False) -> Iterator[Race]:
             for library in ("widemargin", PEERS[peer])
         )
         yield Race(f"{name}, {len(batches)} x {len(batches[0]):,} rows", ours, {peer: rival})
+
+
+if __name__ == "__main__":
+    full_fashion(Path(sys.argv[1]))
