@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import svm
-from sklearn.datasets import load_digits, load_iris
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import MinMaxScaler
 
@@ -198,6 +198,13 @@ def test_a_constant_model_names_its_cause(model, X, y, cause):
         model.fit(X, y)
 
 
+def test_one_class_around_the_origin_ends_without_a_claim():
+    X = load_breast_cancer().data
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        model = wm.OneClassSVM(kernel="linear").fit(X - X.mean(axis=0))
+    assert np.linalg.norm(model.coef_) < 1e-6 * np.abs(X).sum()
+
+
 def test_an_indefinite_kernel_claims_nothing():
     with pytest.warns(ConvergenceWarning, match="indefinite"):
         assert wm.SVC(kernel="sigmoid").fit(col(1, 2, 4, 5), Y).certificate_.status == "indefinite"
@@ -207,7 +214,6 @@ def test_an_indefinite_kernel_claims_nothing():
     ("model", "X", "cause"),
     [
         (wm.NuSVC(kernel="linear"), col(-1, 0, 0, 1), "gives w = 0"),
-        (wm.OneClassSVM(kernel="linear"), col(-2, -1, 1, 2), "gives w = 0"),
         (wm.NuSVC(nu=0.9, class_weight={0: 9}), col(-1, 0, 1, 2), "infeasible"),
         (wm.SVC(kernel="precomputed"), np.eye(4, 3), "square"),
         (wm.SVC(kernel="precomputed"), np.tri(4), "symmetric"),

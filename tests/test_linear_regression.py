@@ -22,7 +22,8 @@ def test_the_intercept_is_free(offset):
 
 
 def test_targets_inside_the_tube_need_no_support():
-    model = SVR(kernel="linear", epsilon=2).fit(col(0, 1, 2), [1, 1, 4])
+    with pytest.warns(UserWarning, match="lower epsilon"):
+        model = SVR(kernel="linear", epsilon=2).fit(col(0, 1, 2), [1, 1, 4])
     assert (len(model.support_), model.intercept_[0], model.certificate_.status) == (0, 2.5, "optimal")
 
 

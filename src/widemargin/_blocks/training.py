@@ -132,7 +132,7 @@ class BlockSet:
             )
             if len(classes) < 2:
                 raise ValueError(
-                    f"A classifier needs at least two classes, but the rows with weight hold only {classes.tolist()}."
+                    f"A classifier needs two classes, but the weighted rows hold one class or none: {classes.tolist()}."
                 )
         else:
             rows, mean_target = rows.sum(keepdims=True), float(np.average(labels, weights=totals))

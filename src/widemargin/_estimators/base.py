@@ -64,7 +64,9 @@ class Estimator(BaseEstimator):
         """
         with self._all_or_nothing():
             check_parameters(self, self._rules)
-            if is_dask(X) or self._is_approximate or (needs_converting(X) and self._fits_by_blocks):
+            if is_dask(X) or (needs_converting(X) and self._fits_by_blocks):
+                if getattr(self, "probability", False):
+                    raise ValueError("probability=True needs the rows in memory.")
                 self._fit_blocks(self._block_set(X, y, sample_weight))
             else:
                 self._fit(self._training_set(X, y, sample_weight))

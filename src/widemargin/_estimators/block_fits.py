@@ -78,8 +78,6 @@ def _tasks(model: Any, data: BlockSet, by_pairs: bool) -> Iterator[tuple[_BlockT
 
 def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None = None) -> list[BlockSolution]:
     """Sets `intercept_` and the certificates. The solutions' w are for the blocks' own columns."""
-    if getattr(model, "probability", False):
-        raise ValueError("probability=True needs the rows in memory, and an exact kernel.")
     width, shift = len(data.encoding.shift) if basis is None else basis.shape[1], data.encoding.shift
     check_width(len(shift), "columns" if basis is None else "components")
     solutions = []
@@ -136,8 +134,6 @@ def keep_support(model: Any, data: BlockSet, solutions: list[BlockSolution], by_
 
 
 def fit_nystroem(model: Any, data: BlockSet, by_pairs: bool) -> None:
-    if model.kernel == "precomputed":
-        raise ValueError("n_components needs a kernel function, and not a precomputed matrix.")
     check_width(model.n_components, "components")
     width = data.source.n_columns
     gamma = {"scale": 1 / (data.variance or 1.0), "auto": 1 / width}.get(model.gamma, model.gamma)

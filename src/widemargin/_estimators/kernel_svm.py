@@ -63,7 +63,7 @@ class KernelMachine(SupportVectorMachine):
 
     @property
     def _is_approximate(self) -> bool:
-        return getattr(self, "n_components", None) is not None and self.kernel != "linear"
+        return getattr(self, "n_components", None) is not None and self.kernel not in ("linear", "precomputed")
 
     @property
     def _fits_by_blocks(self) -> bool:
@@ -77,7 +77,18 @@ class KernelMachine(SupportVectorMachine):
         else:
             super()._fit_blocks(data)
 
+    def _fit_in_slices(self, data: TrainingSet) -> None:
+        """Nystroem's features take too much memory to hold, so even rows in memory go block by block."""
+        weight, y = np.zeros(data.X.shape[0]), np.zeros(data.X.shape[0], dtype=data.target.dtype)
+        weight[data.rows.index], y[data.rows.index] = data.sample_weight, data.target
+        names = {name: value for name, value in vars(self).items() if name == "feature_names_in_"}
+        self._fit_blocks(self._block_set(data.X, y if data.classes is None else data.classes[y], weight))
+        self.__dict__.update(names)
+
     def _fit(self, data: TrainingSet) -> None:
+        if self._is_approximate:
+            self._fit_in_slices(data)
+            return
         for name in ("components_", "component_coef_"):
             self.__dict__.pop(name, None)
         if self._has_linear_solver:

@@ -54,9 +54,6 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def _formulate(self, task: Task, ids: Indices) -> Formulation:
         return one_class(task, ids, self.nu)
 
-    def _hulls_meet(self, data: TrainingSet, task: Task, weights: Floats) -> ValueError:
-        return ValueError(f"nu={self.nu} gives w = 0: the origin lies amid the rows. Use the 'rbf' kernel.")
-
     def decision_function(self, X: Matrix) -> Floats:
         """Positive inside the region, and negative outside."""
         return self._scores(X)[:, 0]

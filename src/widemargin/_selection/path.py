@@ -83,12 +83,7 @@ def walk(estimator: Any, data: TrainingSet, Cs: Sequence[float | None]) -> Itera
 def _refitted(model: Any, data: TrainingSet, C: float | None) -> Any:
     new = copy.copy(model)
     vars(new).update({"warm_start": True} if C is None else {"warm_start": True, "C": C})
-    if getattr(new, "_is_approximate", False):  # It fits by blocks, where rows are left out by their weight.
-        weight, y = np.zeros(data.X.shape[0]), np.zeros(data.X.shape[0], dtype=data.target.dtype)
-        weight[data.rows.index], y[data.rows.index] = data.sample_weight, data.target
-        new.fit(data.X, y if data.classes is None else data.classes[y], weight)
-    else:
-        new._fit(data)
+    new._fit(data)
     new.warm_start = model.warm_start
     return new
 

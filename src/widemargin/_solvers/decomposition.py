@@ -85,7 +85,7 @@ class _Decomposition:
         self.beta: Floats = np.zeros(size)
         self.gradient = dual.linear.copy()
         self.rounds, self.stopped_by = 0, Status.STALLED
-        self.is_indefinite, self.largest_value = False, 0.0
+        self.is_indefinite, self.has_no_direction, self.largest_value = False, False, 0.0
         self._last_block: tuple[Indices, Floats] | None = None
 
     def solve(self, start: DualSolution | Floats | None, scale: float) -> DualSolution:
@@ -93,7 +93,7 @@ class _Decomposition:
         record, failures, active = math.inf, 0, self._all_variables()
         while True:
             active, is_stuck = self._descend(active)
-            is_cut_short = self.stopped_by != Status.STALLED
+            is_cut_short = self.stopped_by != Status.STALLED or self.has_no_direction
             if active.gap > self.aim and not is_stuck and not is_cut_short:
                 continue
             solution = self._certified(active.standing)
@@ -145,6 +145,8 @@ class _Decomposition:
             self.rounds, gap, idle = self.rounds + 1, active.gap, idle + 1
             if limit := self.limits.after_round(self.rounds, min(gap, 1.0)):
                 self.stopped_by = limit
+                break
+            if self.has_no_direction:
                 break
             if gap < 0.7 * record[0] or active.objective - record[1] > 0.01 * min(gap, 1) * abs(active.objective):
                 record, idle = (min(gap, record[0]), active.objective), 0
@@ -228,6 +230,9 @@ class _Decomposition:
         if self.is_indefinite and self.is_hard:
             raise ValueError("The kernel is indefinite, so there is no hard margin. Use a finite C.")
         if active.squared_length <= 1e-14 * scale and size.any() and not self.is_indefinite:
+            if len(self.dual.sums) == 1 and self.dual.is_homogeneous:  # One class around the origin: no gap can close.
+                self.has_no_direction = True
+                return
             size[size < 1e-9 * size.max()] = 0
             is_positive = self.beta > 0
             totals = np.where(is_positive, size[is_positive].sum(), size[~is_positive].sum())

@@ -65,7 +65,8 @@ def certified(
         beta = exactly_balanced(beta, np.maximum(dual.upper, -dual.lower))
     # The shortest w is a minimum, so its two bounds change sign and places.
     primal, lower = (-objective, -objective - slack) if dual.is_homogeneous else (objective + slack, objective)
-    status = Status.OPTIMAL if relative_gap(primal, lower) <= tol else otherwise
+    rounding = EPSILON * largest_value * float(beta @ beta)  # Large multipliers that nearly cancel blur both bounds.
+    status = Status.OPTIMAL if relative_gap(primal, min(lower, primal) - rounding) <= tol else otherwise
     return DualSolution(beta, gradient, levels, length, Certificate(primal, lower, status))
 
 
