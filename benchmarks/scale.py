@@ -7,6 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client
@@ -31,9 +32,9 @@ def rows(count: int) -> list[np.ndarray]:
     return [np.concatenate(parts) for parts in zip(*map(block, range(count // BLOCK)), strict=True)]
 
 
-def timed_fit(X: object, y: object, **parameters: object) -> tuple[float, object]:
+def timed_fit(X: object, y: object, loss: str = "hinge", **parameters: object) -> tuple[float, object]:
     began = time.perf_counter()
-    model = widemargin.LinearSVC(loss="hinge", **parameters).fit(X, y)
+    model = widemargin.LinearSVC(loss=loss, **parameters).fit(X, y)
     return time.perf_counter() - began, model.certificate_
 
 
@@ -44,13 +45,12 @@ def _write(folder: str, number: int) -> None:
 
 def cluster() -> None:
     """20 million rows, 4 GB, on two workers of 1.5 GB each, which read their blocks from disk on every pass."""
-    import dask
-
     passes, original = [], DaskSource.map
 
     def counted(source: DaskSource, function: object) -> list:
-        results = original(source, function)
-        passes.append(sum(len(pickle.dumps(result)) + len(pickle.dumps(function)) for result in results))
+        began, results = time.perf_counter(), original(source, function)
+        size = sum(len(pickle.dumps(result)) + len(pickle.dumps(function)) for result in results)
+        passes.append((time.perf_counter() - began, size / 1e6))
         return results
 
     DaskSource.map = counted
@@ -65,9 +65,13 @@ def cluster() -> None:
             )
             for name, shape, kind in (("X", (BLOCK, 50), np.float32), ("y", (BLOCK,), bool))
         )
-        seconds, proof = timed_fit(X, y)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(f"{seconds:.1f} s, {len(passes)} passes, {sum(passes) / 1e6:.0f} MB exchanged, driver {peak:.0f} MB, {proof}")
+        for loss in ("hinge", "squared_hinge"):
+            passes.clear()
+            seconds, proof = timed_fit(X, y, loss=loss)
+            in_passes, megabytes = np.sum(passes, axis=0)
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+            print(f"{loss}: {seconds:.0f} s, {len(passes)} passes in {in_passes:.0f} s, {megabytes:.0f} MB exchanged,")
+            print(f"    driver {peak:.0f} MB, {proof}", flush=True)
 
 
 def dask_against_memory() -> None:

@@ -168,3 +168,35 @@ def test_nystroem_is_the_linear_fit_on_its_features(kind):
     assert_allclose(model.score(rows, y), explicit.score(features, y), atol=1e-3)
     assert "Nystroem" in model.certificate_.approximation
     assert explicit.certificate_.approximation is None
+
+
+@pytest.mark.parametrize("kind", ["plain", "rare columns", "sorted", "regression"])
+def test_a_tall_fit_takes_few_passes(kind):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(400_000, 12))
+    if kind == "rare columns":
+        rows[:, 6:] = random.random((len(rows), 6)) < np.geomspace(1e-4, 1e-2, 6)
+    values = rows @ np.arange(1, 13) / 10 + random.normal(size=len(rows))
+    order = np.argsort(values) if kind == "sorted" else slice(None)
+    rows, y = rows[order], values[order] if kind == "regression" else values[order] > 1
+    reads = []
+
+    def counted(block):
+        reads.append(len(block))
+        return block
+
+    model = wm.LinearSVR(epsilon=0.2) if kind == "regression" else wm.LinearSVC(loss="hinge")
+    model.fit(da.from_array(rows, chunks=(50_000, 12)).map_blocks(counted, meta=rows[:0]), y)
+    assert sum(reads) <= 10 * len(rows)
+    assert wm.certify(model, rows, y).gap <= 1e-6
+
+
+def test_nystroem_keeps_to_its_memory_budget():
+    rows, labels, _ = rings(200_000)
+    model = wm.SVC(gamma=0.5, n_components=100, cache_size=60).fit(rows[:30_000], labels[:30_000])
+    tracemalloc.start()
+    model.fit(rows, labels)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.certificate_.status == "optimal"
+    assert peak < 60 * 2**20  # The features would take 160 MB.

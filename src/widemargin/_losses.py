@@ -67,6 +67,10 @@ class MarginLoss:
         slack = _total_slack(residual, self.target, self.weight, self.shape, self.squared)
         return self.C * slack if slack else 0.0
 
+    def depth(self, residual: Floats) -> Floats:
+        """How far each row is past the kink of its loss."""
+        return self.target * residual if self.one_sided else np.abs(residual) - self.epsilon
+
     def margin(self, residual: Floats) -> float:
         """The least of target * score, if that is positive and the loss classifies. Otherwise zero."""
         return _margin(residual, self.target) if self.one_sided else 0.0

@@ -1,15 +1,19 @@
 """Nyström's approximation: the kernel's values against a few landmark rows, whitened, serve as features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from widemargin._blocks.training import Block, BlockSet
-from widemargin._kernels.functions import Kernel
+from widemargin._kernels.functions import Kernel, Points
 from widemargin._kernels.tiles import Columns
-from widemargin._threads import lazy
-from widemargin._types import Floats, Matrix
+from widemargin._matrix import Rows
+from widemargin._matrix.dense import DenseRows
+from widemargin._threads import lazy, slices_of
+from widemargin._types import Floats, Indices, Matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,12 +22,16 @@ class Landmarks:
     rows: Floats
 
     @lazy
-    def _columns(self) -> Columns:
+    def columns(self) -> Columns:
         return Columns(self.kernel, self.kernel.points(self.rows, np.arange(len(self.rows))), 1)
 
     def __call__(self, X: Matrix) -> Floats:
         """The kernel's values for each row and each landmark."""
-        return self._columns.matrix(self.kernel.points(X, np.arange(X.shape[0])))
+        return self.columns.matrix(self.kernel.points(X, np.arange(X.shape[0])))
+
+    def features(self, X: Matrix, shift: Floats) -> "_KernelRows":
+        """The same values, less `shift`, as rows that are computed whenever they are read."""
+        return _KernelRows((), np.arange(X.shape[0]), len(self.rows), len(self.rows), 1, self, X, shift)
 
     def basis(self) -> Floats:
         """The matrix that turns values into features whose inner products are the approximate kernel."""
@@ -32,6 +40,51 @@ class Landmarks:
         if not kept.any():
             raise ValueError("The kernel is zero or negative on the landmark rows, so it cannot be approximated.")
         return vectors[:, kept] / np.sqrt(values[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class _KernelRows(Rows):
+    """A product uses each value while it is in the processor's cache, which is faster than storing it even once.
+
+    These rows serve passes only. They have no storage for a solver's own loops to read.
+    """
+
+    landmarks: Landmarks
+    X: Matrix
+    centre: Floats
+
+    @property
+    def shift(self) -> Floats:
+        return self.centre
+
+    def centred(self) -> Self:
+        return self
+
+    def _points(self, index: Indices, width: int = 0) -> Iterator[tuple[slice, Points]]:
+        """In slices that stay small even with `width` more numbers for each row."""
+        for part in slices_of(len(index), max(2**17 // (self.X.shape[1] + width), 64)) if len(index) else ():
+            yield part, self.landmarks.kernel.points(self.X, index[part])
+
+    def _tiles(self, index: Indices) -> Iterator[tuple[slice, Rows]]:
+        for part, points in self._points(index, self.n_columns):
+            yield part, DenseRows.of(self.landmarks.columns.matrix(points), 1).shifted_by(self.shift)
+
+    def _dot(self, index: Indices, w: Floats, out: Floats) -> None:
+        for part, points in self._points(index):
+            out[part] = Columns(self.landmarks.kernel, points, 1).combine(self.landmarks.columns.points, w)
+        out -= self.shift @ w
+
+    def _combine(self, index: Indices, factors: Floats, out: Floats) -> None:
+        for part, points in self._points(index):
+            out += self.landmarks.columns.combine(points, factors[part]) - factors[part].sum() * self.shift
+
+    def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None:
+        for part, tile in self._tiles(index):
+            tile.add_gram(weights[part], out)
+
+    def _copy(self, index: Indices, scales: Floats, out: Floats) -> None:
+        for part, tile in self._tiles(index):
+            out[part] = tile.to_dense(scales[part])
 
 
 def _candidates(count: int, n_rows: int, seed: int, block: Block) -> tuple[Floats, Floats]:

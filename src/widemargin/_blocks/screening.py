@@ -1,228 +1,225 @@
-"""Margin problems on blocks, solved through small problems in memory.
+"""The hinge and the tube on blocks, solved through problems of a bounded size in memory.
 
-A sample gives a first model. A pass then brings back the rows near that model's margin, and replaces the others by
-one weighted average for each side of it. The loss is convex, so that small problem bounds the whole from below, and
-its multipliers spread back over the rows as feasible ones. The next pass measures the new model, and does the same
-again. Where that stops paying, Newton passes on the smoothed loss finish the job.
+Away from the margin the loss is linear, so there one weighted average stands for all violators of a sign. A pass
+measures a model, the anchor, and fetches those averages with every row near its margin. Their problem bounds the whole
+from below, because the loss is convex, and is exact if its solution carries no other row across the margin.
+
+Until the anchor is that good, the rows further out matter too. So they are sampled, the more thinly the further they
+are, and taken out of the averages. That problem has the whole one's gradient at the anchor and about its curvature, so
+each round cuts the error by a factor near sqrt(columns / working rows), however many rows there are.
 """
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin._blocks.shards import Piece, Shard, Shards
-from widemargin._blocks.smoothing import smoothed_rounds
-from widemargin._certificate import Certificate, Status, relative_gap
-from widemargin._losses import MarginLoss, exactly_balanced
-from widemargin._solvers.driver import solve
-from widemargin._solvers.hulls import HullsMeet
+from widemargin._blocks.shards import Round, Shard, Shards, Support
+from widemargin._blocks.working_set import Piece, WorkingSet
+from widemargin._certificate import relative_gap
+from widemargin._losses import MarginLoss
 from widemargin._solvers.limits import Limits
-from widemargin._solvers.problem import FREE_INTERCEPT, Problem, Solution
-from widemargin._types import Floats, Indices
+from widemargin._solvers.newton_system import NewtonSystem
+from widemargin._solvers.problem import Problem, Solution, Start
+from widemargin._types import Floats, Indices, Mask
 
-# The most matrix entries in a working set: 160 MB.
-WORKING_ENTRIES = 20_000_000
-_MAX_HARD_ROUNDS = 200
-
-# The ids of the support vectors, their multipliers, and the bounds on those.
-Support = tuple[Indices, Floats, Floats]
+_MAX_SETBACKS = 3
+# The ids of the averages: of all violators that are not near, and of those that the sample does not stand for either.
+_FAR, _UNSAMPLED = -1, -2
 
 
-@dataclass(frozen=True, eq=False)
-class BlockSolution:
-    """In the coordinates of the shifted blocks. `support` takes one more pass, so it is left to be asked for."""
+class _Anchor(NamedTuple):
+    """A row is near if its distance from the margin, over its weight, is within `reach`.
+
+    No block may send more than a fraction `most` of its rows. Both have an entry for each side. `steps` are likely
+    changes of (w, b), each scaled to move the average row by 1.
+    """
 
     w: Floats
     b: float
-    certificate: Certificate
-    rounds: int
-    support: Callable[[], tuple[Indices, Floats]]
+    reach: Floats
+    most: Floats
+    steps: list[tuple[Floats, float]]
+    seed: int
 
 
-class HullsMeetAt(Exception):
-    """The rows `ids`, with these weights, make `point` from either class."""
+class _Survey(NamedTuple):
+    """For each sign, the sums hold the violators' weighted rows, then their weighted targets, then their weights."""
 
-    def __init__(self, ids: Indices, weights: Floats, point: Floats) -> None:
-        self.ids, self.weights, self.point = ids, weights, point
-
-
-def solve_on_blocks(shards: Shards, limits: Limits) -> BlockSolution:
-    with np.errstate(all="ignore"):
-        return _Screening(shards, limits).solve()
+    loss: float
+    piece: Piece
+    far_sums: Floats
+    unsampled_sums: Floats
 
 
-class _Screening:
-    def __init__(self, shards: Shards, limits: Limits) -> None:
-        self.shards, self.limits = shards, limits
-        self.most = max(WORKING_ENTRIES // (shards.n_columns + 20), 2 * shards.n_columns)
-        self.primal, self.dual, self.rounds = math.inf, 0.0, 0
-        self.w: Floats = np.zeros(shards.n_columns)
-        self.b = 0.0
-        self.support: Callable[[], list[Support]] = list
-        self.stopped_by: Status | None = None
+def screened_rounds(shards: Shards, working: WorkingSet, fit: Solution, limits: Limits) -> Iterator[Round]:
+    """Improve on the fit to a sample. Ends if the steps stop shrinking, as when most rows lie on the margin."""
+    budget, setbacks, least_move, seed = shards.working_rows, 0, np.inf, 0
+    # Looking for loosely held rows takes more products in each pass. With a kernel those are dear, and wait for a sign.
+    dual, is_wary = 0.0, shards.basis is None
+    support: Callable[[], list[Support]] = list
+    while setbacks < _MAX_SETBACKS:
+        w, b, seed = fit.w, fit.b, seed + 1
+        steps = _likely_steps(working, fit.residual, limits, seed) if is_wary else []
+        reach, most = _reach(working, _distances(working.problem, fit.residual, steps), budget)
+        anchor = _Anchor(shards.outward(w), b, reach, most, [(shards.outward(dw), db) for dw, db in steps], seed)
+        primal = working.problem.penalty(w, b)
+        del working
+        surveys = shards.map(_survey, anchor)
+        primal += sum(survey.loss for survey in surveys)
+        yield Round(primal, w, b, dual, support)
 
-    def solve(self) -> BlockSolution:
-        shards, loss = self.shards, self.shards.loss
-        # The sample's error shrinks with its size, and with it the band that must be fetched. This balances the two.
-        size = min(
-            max(int((shards.n_columns * shards.n_rows**2) ** (1 / 3)), 5000, 8 * shards.n_columns), self.most // 2
-        )
-        is_whole = shards.n_rows <= min(self.most, 4 * size)
-        fit, ids, problem = self._solved(shards.map(_sample, 1.0 if is_whole else size / shards.n_rows), is_whole)
-        found = ids[fit.beta != 0], fit.beta[fit.beta != 0], (loss.cap * problem.loss.weight)[fit.beta != 0]
-        if is_whole:
-            return BlockSolution(fit.w, fit.b, fit.certificate, fit.rounds, partial(self._joined, lambda: [found]))
-        self.w, self.b = fit.w, fit.b
-        if loss.is_hard:
-            self._add_violators(fit, ids, problem)
-        elif loss.squared or not self._screen(fit, np.abs(_depth(problem.loss, fit.residual)), size):
-            for primal, dual, w, b, support in smoothed_rounds(shards, self.w, self.b, self.limits):
-                if self._offer(primal, w, b, dual, support):
-                    break
-        status = Status.OPTIMAL if self._gap <= self.limits.tol else self.stopped_by or Status.STALLED
-        certificate = Certificate(self.primal, self.dual, status)
-        return BlockSolution(self.w, self.b, certificate, self.rounds, partial(self._joined, self.support))
+        fetched = _gathered(shards, surveys)
+        working = fetched.take(np.flatnonzero(fetched.ids != _FAR))
+        # The step must be known more finely than the band of near rows is wide.
+        precise = limits.for_step(min(limits.tol / 4, max(0.01 * (budget / shards.n_rows) ** 2, 1e-12)))
+        loss, before = working.problem.loss, working.problem.residual(w, b)
+        fit = working.solve(precise, Start(w, b, _pulls(loss, before) * loss.cap * loss.weight, loss.C))
+        has_crossed = (_pulls(loss, before) != _pulls(loss, fit.residual)) & (working.chance < 1)
+        if np.sum(1 / working.chance[has_crossed]) <= shards.n_columns:
+            bound, spread = _lower_bound(shards, anchor, fetched, fit, precise)
+            dual, support = (bound, spread) if bound > dual else (dual, support)
+            if relative_gap(primal, dual) <= 0.9 * limits.tol:
+                yield Round(primal, w, b, dual, support)
+        del fetched
 
-    @property
-    def _gap(self) -> float:
-        return relative_gap(self.primal, self.dual)
-
-    def _offer(self, primal: float, w: Floats, b: float, dual: float, support: Callable[[], list[Support]]) -> bool:
-        """Record a round, and tell whether it was the last."""
-        if primal <= self.primal:
-            self.primal, self.w, self.b = primal, w, b
-        if dual > self.dual:
-            self.dual, self.support = dual, support
-        self.rounds += 1
-        self.stopped_by = self.limits.after_round(self.rounds, self._gap)
-        return bool(self.stopped_by) or self._gap <= 0.9 * self.limits.tol
-
-    def _solved(self, pieces: list[Piece], is_final: bool, tol: float = 1e-3) -> tuple[Solution, Indices, Problem]:
-        ids = np.concatenate([piece.ids for piece in pieces])
-        problem = self.shards.gathered(pieces)
-        limits = self.limits if is_final else replace(self.limits, tol=tol, max_iter=math.inf, report=None)
-        try:
-            return solve(problem, limits), ids, problem
-        except HullsMeet as proof:
-            raise HullsMeetAt(
-                ids, proof.weights, problem.rows.combine(proof.weights * (problem.loss.target > 0))
-            ) from None
-
-    def _screen(self, fit: Solution, distances: Floats, size: int) -> bool:
-        """Tells whether the fit is over. `distances` are a sample's from the margin."""
-        shards, wanted, failures = self.shards, min(3 * size, self.most // 2), 0
-        dual, support = 0.0, self.support
-        while True:
-            fraction = min(wanted / shards.n_rows, 1.0)
-            anchor = shards.outward(fit.w), fit.b, float(np.quantile(distances, fraction)) + 1e-9, 2 * fraction
-            surveys, before = shards.map(_survey, *anchor), self._gap
-            primal = _penalty(shards, fit) + sum(total for total, _ in surveys)
-            if self._offer(primal, fit.w, fit.b, dual, support):
-                return True
-            if self._gap > 0.3 * before:
-                failures, wanted = failures + 1, min(2 * wanted, self.most // 2)
-                if failures > 2:
-                    return False
-            pieces = [piece for _, piece in surveys]
-            del surveys
-            edges = np.cumsum([len(piece.ids) for piece in pieces])[:-1]
-            fit = self._solved(pieces, False, self.limits.tol / 4)[0]
-            dual, support = fit.certificate.dual, partial(self._spread, anchor, np.split(fit.beta, edges))
-
-    def _spread(self, anchor: tuple[Floats, float, float, float], multipliers: list[Floats]) -> list[Support]:
-        numbers = self.shards.map(_number)
-        return self.shards.map(_spread, *anchor, dict(zip(numbers, multipliers, strict=True)))
-
-    def _add_violators(self, fit: Solution, ids: Indices, problem: Problem) -> None:
-        """The hard margin: keep the support vectors, add each block's worst rows, and solve again."""
-        shards = self.shards
-        for _ in range(_MAX_HARD_ROUNDS):
-            kept = np.flatnonzero(fit.beta)
-            found = shards.map(
-                _worst_rows, shards.outward(fit.w), fit.b, min(20 * shards.n_columns + 2000, self.most) / shards.n_rows
-            )
-            margin = min(least for least, _ in found) * (1 - 1e-12)
-            scale = 1 / margin if margin > 0 else 1.0
-            primal = scale**2 * _penalty(shards, fit) if margin > 0 else math.inf
-            support = ids[kept], fit.beta[kept], np.full(len(kept), np.inf)
-            self._offer(primal, scale * fit.w, scale * fit.b, fit.certificate.dual, partial(list, [support]))
-            if self.stopped_by or self._gap <= min(self.limits.tol, 1e-8) or margin > 1 - 1e-9:
-                return
-            pieces = [piece for _, piece in found]
-            old = kept[~np.isin(ids[kept], np.concatenate([piece.ids for piece in pieces]))]
-            rows = problem.rows.take(old).to_dense()
-            rows = rows if shards.basis is None else np.linalg.lstsq(shards.basis.T, rows.T)[0].T
-            pieces.append(Piece(rows, problem.loss.target[old], problem.loss.weight[old], ids[old]))
-            fit, ids, problem = self._solved(pieces, False, 1e-9)
-
-    def _joined(self, support: Callable[[], list[Support]]) -> tuple[Indices, Floats]:
-        nothing = np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros(0)
-        ids, beta, reach = (np.concatenate(parts) for parts in zip(nothing, *support(), strict=True))
-        return ids, exactly_balanced(beta, reach) if self.shards.intercept_freedom == FREE_INTERCEPT else beta
+        move = float(np.abs(fit.residual - before).mean())
+        if not move < 0.6 * least_move:
+            setbacks += budget >= min(shards.most_rows, 2 * shards.n_rows)
+            budget, is_wary = min(2 * budget, shards.most_rows), True
+        least_move = min(move, least_move)
 
 
-def _penalty(shards: Shards, fit: Solution) -> float:
-    return 0.5 * (float(fit.w @ fit.w) + (fit.b**2 / shards.intercept_freedom if shards.intercept_freedom else 0.0))
+def _pulls(loss: MarginLoss, residual: Floats) -> Floats:
+    """The sign of each violator's multiplier, and zero for the other rows."""
+    return np.copysign(loss.depth(residual) > 0, residual)
 
 
-def _depth(loss: MarginLoss, residual: Floats) -> Floats:
-    """How far each row is past the kink of its loss."""
-    return loss.target * residual if loss.one_sided else np.abs(residual) - loss.epsilon
+def _sides(loss: MarginLoss) -> Mask:
+    """Each class has its own share of the budget, or a rare one would get none."""
+    return (loss.target > 0) & loss.one_sided
 
 
-def _number(shard: Shard) -> int:
-    return shard.number
+def _likely_steps(working: WorkingSet, residual: Floats, limits: Limits, seed: int) -> list[tuple[Floats, float]]:
+    """Draws from the normal distribution whose precision is the Hessian. They go far where few rows hold the model."""
+    problem, loss, random = working.problem, working.problem.loss, np.random.default_rng(seed)
+    distance = np.abs(loss.depth(residual))
+    width = float(np.median(distance)) or 1.0
+    is_curved, stiffness = (distance <= width) & (working.ids >= 0), loss.C / 2 / width
+    system, steps = NewtonSystem(problem.rows, loss.weight, problem.intercept_freedom, limits), []
+    for _ in range(4):
+        noise = random.standard_normal(len(distance)) * np.sqrt(stiffness * loss.weight * is_curved)
+        force = problem.rows.combine(noise) + random.standard_normal(problem.rows.n_columns)
+        dw, db = system.step(np.flatnonzero(is_curved), stiffness, force, float(noise.sum()))
+        size = float(np.median(np.abs(problem.rows.dot(dw) + db))) or 1.0
+        steps.append((dw / size, db / size))
+    return steps
 
 
-def _sample(shard: Shard, fraction: float) -> Piece:
-    """A rare class is sampled more densely, and weighted less."""
-    loss = shard.problem.loss
-    side = (loss.target > 0).astype(np.intp) * loss.one_sided
-    chance = np.minimum(np.maximum(fraction, max(1, 0.2 * fraction * len(side)) / np.bincount(side)), 1)[side]
-    is_chosen = np.random.default_rng(shard.number).random(len(side)) < chance
-    is_chosen[[side.argmin(), side.argmax()]] = True
-    return Piece.of(shard, np.flatnonzero(is_chosen), 1 / chance[is_chosen])
+def _distances(problem: Problem, residual: Floats, steps: list[tuple[Floats, float]]) -> Floats:
+    """A row that likely steps move further than others, as one with a rare column is, counts as that much nearer."""
+    loss = problem.loss
+    distances = (np.abs(loss.depth(residual)) + 1e-12 * np.abs(loss.target) + 1e-300) / loss.weight
+    if steps:
+        directions, offsets = map(np.array, zip(*steps, strict=True))
+        distances /= np.abs(problem.rows.dot_many(directions) + offsets[:, None]).max(axis=0, initial=1)
+    return distances
 
 
-def _partition(shard: Shard, w: Floats, b: float, band: float, most: float) -> tuple[Floats, Indices, list[Indices]]:
-    """The residuals, the rows near the margin, and the groups of other rows on which the loss is linear."""
-    loss, residual = shard.problem.loss, shard.problem.residual(w, b)
-    depth = _depth(loss, residual)
-    near, limit = np.flatnonzero(np.abs(depth) <= band), int(most * len(depth)) + 20
-    if len(near) > limit:
-        near = np.sort(near[np.argsort(np.abs(depth[near]), kind="stable")[:limit]])
-    group = (depth > 0) + 2 * ((loss.target if loss.one_sided else residual) > 0).astype(np.int8)
-    group[near] = -1
-    return residual, near, [members for code in range(4) if len(members := np.flatnonzero(group == code))]
+def _reach(working: WorkingSet, distances: Floats, budget: int) -> tuple[Floats, Floats]:
+    """The reach at which a pass will fetch about `budget` rows, going by the last ones; and a cap, in case not."""
+    loss = working.problem.loss
+    distances, counts = distances / working.chance, (working.ids >= 0) / working.chance
+    # Up to one row for each column lies on the margin only because the model was fitted to it.
+    fitted = np.argsort(distances)[: min(working.problem.rows.n_columns, len(counts) // 4)]
+    counts[fitted] = np.minimum(counts[fitted], 1)
+    reach, most, share = np.full(2, np.inf), np.ones(2), budget / (1 + loss.one_sided)
+    for side in range(2):
+        members = np.flatnonzero(_sides(loss) == side)
+        members = members[np.argsort(distances[members])]
+        distance, count = distances[members], counts[members]
+        if count.sum() > share:
+            # At a reach of distance[k], the rows before k are near, and each other has a chance of reach / distance.
+            inside, outside = count.cumsum() - count, (count / distance)[::-1].cumsum()[::-1]
+            last = min(int(np.searchsorted(inside + distance * outside, share)), len(count) - 1)
+            reach[side], most[side] = (share - inside[last]) / outside[last], 8 * share / count.sum()
+    return reach, most
 
 
-def _survey(shard: Shard, *anchor: Any) -> tuple[float, Piece]:
-    residual, near, groups = _partition(shard, *anchor)
-    piece, parts = Piece.of(shard, near), [shard.problem.take(members) for members in groups]
-    weights = np.array([part.loss.weight.sum() for part in parts])
-    means = [part.rows.combine(part.loss.weight / total) for part, total in zip(parts, weights, strict=True)]
-    targets = [
-        part.loss.target[0] if part.loss.one_sided else np.average(part.loss.target, weights=part.loss.weight)
-        for part in parts
-    ]
-    arrays = np.r_[piece.target, targets], np.r_[piece.weight, weights], np.r_[piece.ids, np.full(len(parts), -1)]
-    return shard.problem.loss.total(residual), Piece(np.vstack([piece.rows, *means]), *arrays)
+def _chances(problem: Problem, residual: Floats, anchor: _Anchor) -> Floats:
+    """Each row's chance of being fetched. It is 1 for the near ones."""
+    sides = _sides(problem.loss).view(np.uint8)
+    chance = np.minimum(anchor.reach[sides] / _distances(problem, residual, anchor.steps), 1)
+    allowed, expected = anchor.most * np.bincount(sides, minlength=2) + 100, np.bincount(sides, chance, 2)
+    return chance if (expected <= allowed).all() else chance * np.minimum(allowed / expected, 1)[sides]
 
 
-def _spread(shard: Shard, w: Floats, b: float, band: float, most: float, multipliers: dict[int, Floats]) -> Support:
-    (_, near, groups), loss, small = _partition(shard, w, b, band, most), shard.problem.loss, multipliers[shard.number]
-    beta = np.zeros(len(loss.target))
-    beta[near] = small[: len(near)]
-    for members, total in zip(groups, small[len(near) :], strict=True):
-        beta[members] = loss.weight[members] * np.clip(total / loss.weight[members].sum(), -loss.cap, loss.cap)
-    return shard.ids[beta != 0], beta[beta != 0], (loss.cap * loss.weight)[beta != 0]
+def _survey(shard: Shard, anchor: _Anchor) -> _Survey:
+    rows, loss = shard.problem.rows, shard.problem.loss
+    residual = shard.problem.residual(anchor.w, anchor.b)
+    chance, pulls = _chances(shard.problem, residual, anchor), _pulls(loss, residual)
+    is_fetched = np.random.default_rng((shard.number, anchor.seed)).random(len(chance)) < chance
+
+    def sums(members: Indices, weight: Floats) -> Floats:
+        return np.append(rows.take(members).combine(weight), [weight @ loss.target[members], weight.sum()])
+
+    far_sums, sampled_sums = np.empty((2, 2, rows.n_columns + 2))
+    for number, sign in enumerate((-1, 1)):
+        far = np.flatnonzero((pulls == sign) & (chance < 1))
+        far_sums[number] = sums(far, loss.weight[far])
+        # The sample stands for the better sampled half at most, which leaves the average of the rest a safe weight.
+        sampled = far[is_fetched[far]]
+        sampled = sampled[np.argsort(-chance[sampled])]
+        weight = loss.weight[sampled] / chance[sampled]
+        is_kept = weight.cumsum() <= far_sums[number, -1] / 2
+        is_fetched[sampled] = is_kept
+        sampled_sums[number] = sums(sampled[is_kept], weight[is_kept])
+    piece = Piece.of(shard, np.flatnonzero(is_fetched), chance[is_fetched])
+    return _Survey(loss.total(residual), piece, far_sums, far_sums - sampled_sums)
 
 
-def _worst_rows(shard: Shard, w: Floats, b: float, fraction: float) -> tuple[float, Piece]:
-    depth = _depth(shard.problem.loss, shard.problem.residual(w, b))
-    count = min(int(fraction * len(depth)) + 20, len(depth))
-    return 1 - float(depth.max()), Piece.of(shard, np.sort(np.argpartition(-depth, count - 1)[:count]))
+def _gathered(shards: Shards, surveys: list[_Survey]) -> WorkingSet:
+    """The fetched rows, then both kinds of averages. The list is emptied."""
+    pieces = [survey.piece for survey in surveys]
+    for mark, sums in (
+        (_UNSAMPLED, np.sum([survey.unsampled_sums for survey in surveys], axis=0)),
+        (_FAR, np.sum([survey.far_sums for survey in surveys], axis=0)),
+    ):
+        sums = sums[sums[:, -1] > 0]
+        means, count = sums / sums[:, -1:], len(sums)
+        target = np.sign(means[:, -2]) if shards.loss.one_sided else means[:, -2]
+        pieces.append(Piece(means[:, :-2], target, sums[:, -1], np.ones(count), np.full(count, mark)))
+    surveys.clear()
+    return WorkingSet.of(shards, pieces)
+
+
+def _lower_bound(
+    shards: Shards, anchor: _Anchor, fetched: WorkingSet, fit: Solution, limits: Limits
+) -> tuple[float, Callable[[], list[Support]]]:
+    """The dual objective on the near rows and the averages of all others; and a way to get its support vectors."""
+    loss, is_average = fetched.problem.loss, fetched.ids == _FAR
+    beta = _pulls(loss, fetched.problem.residual(fit.w, fit.b)) * loss.cap * loss.weight
+    beta[~is_average] = fit.beta
+    kept = np.flatnonzero((fetched.chance == 1) & (fetched.ids != _UNSAMPLED))
+    if len(kept) == 0:
+        return 0.0, list
+    near = fetched.take(kept)
+    found = near.solve(limits, Start(fit.w, fit.b, beta[kept], loss.C))
+    is_average = is_average[kept]
+    units = np.clip((found.beta / loss.weight[kept])[is_average], -loss.cap, loss.cap)
+    own = near.support(found.beta * ~is_average)
+    return found.certificate.dual, lambda: [own, *_far_support(shards, anchor, units)]
+
+
+def _far_support(shards: Shards, anchor: _Anchor, units: Floats) -> list[Support]:
+    """The rows behind each average share its multiplier by weight. `units` has one for each sign that occurs."""
+    ids, pulls, weight = (np.concatenate(parts) for parts in zip(*shards.map(_far_violators, anchor), strict=True))
+    beta = weight * units[np.unique(pulls, return_inverse=True)[1]]
+    return [(ids[beta != 0], beta[beta != 0], shards.loss.cap * weight[beta != 0])]
+
+
+def _far_violators(shard: Shard, anchor: _Anchor) -> tuple[Indices, Floats, Floats]:
+    loss, residual = shard.problem.loss, shard.problem.residual(anchor.w, anchor.b)
+    pulls = _pulls(loss, residual)
+    far = np.flatnonzero((pulls != 0) & (_chances(shard.problem, residual, anchor) < 1))
+    return shard.ids[far], pulls[far], loss.weight[far]

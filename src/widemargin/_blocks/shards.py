@@ -1,19 +1,34 @@
 """A margin problem whose rows come in blocks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from widemargin._blocks.sources import RawBlock, Source
 from widemargin._losses import MarginLoss
-from widemargin._matrix import as_rows
 from widemargin._solvers.problem import Problem
 from widemargin._types import Floats, Indices
 
 Result = TypeVar("Result")
+# The ids of some support vectors, their multipliers, and the bounds on those.
+Support = tuple[Indices, Floats, Floats]
+
+
+class Round(NamedTuple):
+    """A model with its objective, and a dual objective with a way to get its support vectors."""
+
+    primal: float
+    w: Floats
+    b: float
+    dual: float
+    support: Callable[[], list[Support]]
+
+    def improved_by(self, other: "Round") -> "Round":
+        model, bound = other if other.primal <= self.primal else self, other if other.dual > self.dual else self
+        return Round(model.primal, model.w, model.b, bound.dual, bound.support)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +55,18 @@ class Shards:
     n_rows: int
     n_columns: int
     threads: int
+    working_bytes: float
     basis: Floats | None = None
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows may be brought to this process at once."""
+        return max(int(self.working_bytes / 8 / (self.n_columns + 20)), 2 * self.n_columns)
+
+    @property
+    def working_rows(self) -> int:
+        """How many to bring. More make each pass gain more, until solving on them takes longer than a pass."""
+        return min(max(100 * self.n_columns, 10_000, self.n_rows // 100), self.most_rows)
 
     def map(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         results = self.source.map(partial(_on_shard, self.build, function, arguments))
@@ -51,32 +77,6 @@ class Shards:
 
     def inward(self, rows: Floats) -> Floats:
         return rows if self.basis is None else rows @ self.basis
-
-    def gathered(self, pieces: list["Piece"]) -> Problem:
-        """The problem on rows that were brought to this process. The list is emptied, to free them as it goes."""
-        target, weight = (np.concatenate([getattr(piece, name) for piece in pieces]) for name in ("target", "weight"))
-        matrix, end = np.empty((len(target), self.n_columns)), len(target)
-        while pieces:
-            rows = pieces.pop().rows
-            matrix[end - len(rows) : end], end = self.inward(rows), end - len(rows)
-        return Problem(
-            as_rows(matrix, self.threads), replace(self.loss, target=target, weight=weight), self.intercept_freedom
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """Rows on their way to the driver. One that stands for many has the id -1."""
-
-    rows: Floats
-    target: Floats
-    weight: Floats
-    ids: Indices
-
-    @classmethod
-    def of(cls, shard: Shard, positions: Indices, factor: Floats | float = 1.0) -> "Piece":
-        part = shard.problem.take(positions)
-        return cls(part.rows.to_dense(), part.loss.target, part.loss.weight * factor, shard.ids[positions])
 
 
 def _on_shard(

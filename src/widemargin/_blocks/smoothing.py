@@ -5,19 +5,19 @@ solver with its centre held at zero, which is what leaves the rows without any s
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from widemargin._blocks.shards import Shard, Shards
+from widemargin._blocks.shards import Round, Shard, Shards, Support
 from widemargin._blocks.sums import summed
 from widemargin._solvers.likelihood import bordered_gram
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.newton_system import cholesky_solver
 from widemargin._solvers.smoothed_loss import fill_multipliers, loss_derivatives
-from widemargin._types import EPSILON, Floats, Indices, Mask
+from widemargin._types import EPSILON, Floats, Mask
 
 _STEPS = np.unique(np.r_[0.0, 2.0 ** np.arange(-30, 12, 0.5)])
 _MAX_ROUNDS, _MAX_IDLE_ROUNDS = 400, 40
@@ -34,10 +34,7 @@ class _Sums(NamedTuple):
     quadratic: Floats
 
 
-def smoothed_rounds(
-    shards: Shards, w: Floats, b: float, limits: Limits
-) -> Iterator[tuple[float, float, Floats, float, Callable[[], Any]]]:
-    """Yields each round's primal and dual objectives, its model, and a way to get its support vectors."""
+def smoothed_rounds(shards: Shards, w: Floats, b: float, limits: Limits) -> Iterator[Round]:
     loss, freedom = shards.loss, shards.intercept_freedom
     ridge = np.append(np.ones(len(w)), 1 / freedom if freedom else 0.0)
     stiffness, record, idle = 1 / loss.ridge if loss.squared else 10 * loss.C, math.inf, 0
@@ -53,7 +50,7 @@ def smoothed_rounds(
             0.5 * theta @ (ridge * theta) + sums.loss,
             scales @ sums.linear - scales**2 @ sums.quadratic - length / 2,
         )
-        yield float(primal), float(dual), w, b, partial(shards.map, _support, *at, scales)
+        yield Round(float(primal), w, b, float(dual), partial(shards.map, _support, *at, scales))
 
         record, idle = (primal - dual, 0) if primal - dual < 0.9 * record else (record, idle + 1)
         if idle > _MAX_IDLE_ROUNDS:
@@ -116,7 +113,7 @@ def _rises(shard: Shard, w: Floats, b: float, stiffness: float, dw: Floats, db: 
     )
 
 
-def _support(shard: Shard, w: Floats, b: float, stiffness: float, scales: Floats) -> tuple[Indices, Floats, Floats]:
+def _support(shard: Shard, w: Floats, b: float, stiffness: float, scales: Floats) -> Support:
     beta, loss = _multipliers(shard, w, b, stiffness)[1], shard.problem.loss
     beta *= np.where(beta > 0, scales[1], scales[0])
     return shard.ids[beta != 0], beta[beta != 0], (loss.cap * loss.weight)[beta != 0]

@@ -67,30 +67,35 @@ def _count(classifies: bool, block: RawBlock) -> _Count:
     return _Count(len(weight), labels, np.bincount(codes), np.bincount(codes, kept), rows.shift + offset, squares)
 
 
+def _plain_features(X: Matrix, shift: Floats) -> Rows:
+    return DenseRows.of(X.toarray() if hasattr(X, "toarray") else X, 1).shifted_by(shift)
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """What a worker needs to turn a raw block into a `Block`. `features` maps its rows to other columns."""
+    """What a worker needs to turn a raw block into a `Block`. `features` views its rows, less the shift."""
 
     starts: Indices
     shift: Floats
     classes: Array | None
     class_weight: Floats
-    features: Callable[[Matrix], Floats] | None = None
+    features: Callable[[Matrix, Floats], Rows] = _plain_features
 
     def block(self, raw: RawBlock) -> Block | None:
         X, target, weight = _arrays(raw)
         if not weight.any():
             return None
         if self.classes is not None:
-            codes = np.minimum(np.searchsorted(self.classes, target), len(self.classes) - 1)
+            last = len(self.classes) - 1
+            codes = (
+                (target == self.classes[1]).astype(np.intp) if last == 1 else self.classes[:last].searchsorted(target)
+            )
             target, weight = codes, weight * self.class_weight[codes] * (self.classes[codes] == target)
-        X = self.features(X) if self.features else X.toarray() if hasattr(X, "toarray") else X
-        rows, kept = DenseRows.of(X, 1).shifted_by(self.shift), np.flatnonzero(weight)
-        return (
-            Block(raw.number, rows.take(kept), target[kept], weight[kept], self.starts[raw.number] + kept)
-            if len(kept)
-            else None
-        )
+        rows, first = self.features(X, self.shift), self.starts[raw.number]
+        if weight.all():
+            return Block(raw.number, rows, target, weight, first + rows.index)
+        kept = np.flatnonzero(weight)
+        return Block(raw.number, rows.take(kept), target[kept], weight[kept], first + kept) if len(kept) else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +145,7 @@ class BlockSet:
         encoding = Encoding(starts, mean * centre, classes, per_class)
         return cls(source, encoding, int(starts[-1]), rows.astype(np.intp), float(masses.sum()), mean_target, variance)
 
-    def mapped_by(self, features: Callable[[Matrix], Floats], shift: Floats) -> "BlockSet":
+    def mapped_by(self, features: Callable[[Matrix, Floats], Rows], shift: Floats) -> "BlockSet":
         return replace(self, encoding=replace(self.encoding, features=features, shift=shift))
 
     def each(self, build: Callable[[Block], Any], function: Callable[[Any], Any]) -> list[Any]:

@@ -98,8 +98,8 @@ class Estimator(BaseEstimator):
             X, y = validate_data(
                 self, sound_sparse(X), y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
             )
-            width = X.shape[1] + (self.n_components if self._is_approximate else 0)
             block_bytes = min(2**24, getattr(self, "cache_size", 2000) * 2**20 / 8 / thread_count(self.n_jobs))
+            width = X.shape[1] + 20  # A pass makes about this many numbers for each row.
             weight = None if sample_weight is None else row_weights(sample_weight, len(y))
             source = LocalSource(X, y, weight, thread_count(self.n_jobs), max(64, int(block_bytes / 8 / width)))
         classifies = isinstance(self, ClassifierMixin)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
+from widemargin._blocks.driver import BlockSolution, solve_on_blocks
 from widemargin._blocks.nystroem import Landmarks, random_rows
-from widemargin._blocks.screening import BlockSolution, HullsMeetAt, solve_on_blocks
 from widemargin._blocks.shards import Shard, Shards
 from widemargin._blocks.sources import RawBlock
 from widemargin._blocks.sums import BlockClassRows, BlockLikelihood
 from widemargin._blocks.training import Block, BlockSet, Encoding, check_width
+from widemargin._blocks.working_set import HullsMeetAt
 from widemargin._errors import NotSeparableError
 from widemargin._kernels.functions import Kernel
 from widemargin._log_losses import log_loss
@@ -27,6 +28,8 @@ from widemargin._types import Floats
 
 # Past this many rows the support vectors stay with their blocks, and the model does not list them.
 MAX_ROWS_WITH_SUPPORT = 2_000_000
+# The size of the largest working set, unless `cache_size` sets it.
+_WORKING_BYTES = 160e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +83,11 @@ def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None
     """Sets `intercept_` and the certificates. The solutions' w are for the blocks' own columns."""
     width, shift = len(data.encoding.shift) if basis is None else basis.shape[1], data.encoding.shift
     check_width(len(shift), "columns" if basis is None else "components")
-    solutions = []
+    room = _WORKING_BYTES if basis is None else model.cache_size * 2**20 / 5
+    solutions, threads = [], thread_count(model.n_jobs)
     with model._limits() as limits:
         for task, n_rows in _tasks(model, data, by_pairs):
-            shards = Shards(
-                data.source, task, task.loss, task.intercept_freedom, n_rows, width, thread_count(model.n_jobs), basis
-            )
+            shards = Shards(data.source, task, task.loss, task.intercept_freedom, n_rows, width, threads, room, basis)
             try:
                 found = solve_on_blocks(shards, limits)
             except HullsMeetAt as proof:
@@ -146,7 +148,7 @@ def fit_nystroem(model: Any, data: BlockSet, by_pairs: bool) -> None:
             model.kernel, float(gamma), int(model.degree), float(model.coef0), model.kernel == "tanimoto", centre
         )
     landmarks = Landmarks(kernel, rows)
-    mapped = data.mapped_by(landmarks, landmarks(rows).mean(axis=0) * model.fit_intercept)
+    mapped = data.mapped_by(landmarks.features, landmarks(rows).mean(axis=0) * model.fit_intercept)
     solutions = fit_margins(model, mapped, by_pairs, landmarks.basis())
     model._kernel, model._gamma, model.components_ = replace(kernel), kernel.gamma, rows
     model.component_coef_ = np.array([solution.w for solution in solutions])

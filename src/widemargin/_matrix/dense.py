@@ -24,10 +24,6 @@ class DenseRows(Rows):
         return cls((native(X), np.zeros(n_columns)), np.arange(n_rows), n_columns, n_columns, threads)
 
     @property
-    def gram_cost(self) -> float:
-        return self.n_columns * (2 + self.n_columns / 30)
-
-    @property
     def shift(self) -> Floats:
         return self.storage[1]
 
@@ -75,17 +71,14 @@ class DenseRows(Rows):
             self._useful_threads(self.size),
         )
 
-    def to_matrix(self, column_scales: Floats | float = 1.0) -> Floats:
-        matrix = self.to_dense()
-        matrix *= column_scales
-        return matrix
-
     def inner(self, other: Self) -> Floats:
         def add_columns(columns: slice) -> Floats:
             left = self._columns(columns)
             return left @ (left if other is self else other._columns(columns)).T
 
         parts = slices_of(self.n_columns, max(_TILE // max(len(self), len(other), 1), 256))
+        if len(parts) == 1:
+            return super().inner(other)
         threads = self._useful_threads(self.size * (1 + len(other) / 30))
         total = np.zeros((len(self), len(other)))
         for batch in slices_of(len(parts), threads):
@@ -95,8 +88,6 @@ class DenseRows(Rows):
 
     def _columns(self, columns: slice) -> Floats:
         values, shift = self.storage
-        if columns.stop - columns.start == self.n_columns:
-            return self.to_dense()
         tile = values[self.index, columns].astype(np.float64, copy=False)
         tile -= shift[columns]
         return tile

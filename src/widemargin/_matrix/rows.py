@@ -40,9 +40,9 @@ class Rows(ABC):
         return len(self) * self.row_length
 
     @property
-    @abstractmethod
     def gram_cost(self) -> float:
         """The time that one row adds to `add_gram`, in units of one entry of a pass."""
+        return self.n_columns * (2 + self.n_columns / 30)
 
     @property
     @abstractmethod
@@ -53,14 +53,6 @@ class Rows(ABC):
         """The same rows, shifted so that no column has an offset that would cost digits."""
 
     @abstractmethod
-    def inner(self, other: Self) -> Floats:
-        """The inner product of each of these rows with each of the other's."""
-
-    @abstractmethod
-    def to_matrix(self, column_scales: Floats | float = 1.0) -> Matrix:
-        """A float64 copy in the same kind of storage, with each column times its scale."""
-
-    @abstractmethod
     def _dot(self, index: Indices, w: Floats, out: Floats) -> None: ...
 
     @abstractmethod
@@ -68,6 +60,9 @@ class Rows(ABC):
 
     @abstractmethod
     def _add_gram(self, index: Indices, weights: Floats, out: Floats) -> None: ...
+
+    def _copy(self, index: Indices, scales: Floats, out: Floats) -> None:
+        _copy(self.storage, index, scales, out)
 
     def take(self, positions: Indices | slice) -> Self:
         return self.with_index(self.index[positions])
@@ -117,8 +112,19 @@ class Rows(ABC):
         """A copy of the rows, each times its scale."""
         out = np.zeros((len(self), self.n_columns), dtype)
         factors = np.ones(len(self)) if scales is None else scales
-        self._for_each(lambda part: _copy(self.storage, self.index[part], factors[part], out[part]))
+        self._for_each(lambda part: self._copy(self.index[part], factors[part], out[part]))
         return out
+
+    def to_matrix(self, column_scales: Floats | float = 1.0) -> Matrix:
+        """A float64 copy in the same kind of storage, with each column times its scale."""
+        matrix = self.to_dense()
+        matrix *= column_scales
+        return matrix
+
+    def inner(self, other: Self) -> Floats:
+        """The inner product of each of these rows with each of the other's."""
+        left = self.to_dense()
+        return left @ (left if other is self else other.to_dense()).T
 
     def _useful_threads(self, work: float) -> int:
         return max(1, min(self.threads, int(work / _WORK_PER_THREAD)))

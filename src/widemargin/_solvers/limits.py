@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from widemargin._certificate import Status
 
@@ -20,6 +20,10 @@ class Limits:
     abandoned: threading.Event = field(default_factory=threading.Event)
     # False for a model that is only scored and thrown away. Its gap need not be confirmed in float64.
     needs_proof: bool = True
+
+    def for_step(self, tol: float) -> "Limits":
+        """For a problem that is solved within one round."""
+        return replace(self, tol=tol, max_iter=math.inf, report=None)
 
     def out_of_time(self) -> bool:
         """Whether to wind up now: the deadline has passed, or another thread has met an error or Ctrl-C."""
