@@ -42,4 +42,17 @@ def factor_in_place(matrix: Floats) -> bool:
 
 
 def solve_factored(factor: Floats, right: Floats) -> Floats:
-    return dtrsv(factor.T, dtrsv(factor.T, right, lower=True), lower=True, trans=True, overwrite_x=True)
+    return solve_backwards(factor, dtrsv(factor.T, right, lower=True))
+
+
+def solve_backwards(factor: Floats, right: Floats) -> Floats:
+    """The solution of U x = right, for the upper triangle U."""
+    return dtrsv(factor.T, right, lower=True, trans=True)
+
+
+def solve_forwards_in_place(factor: Floats, rights: Floats) -> None:
+    """Replace each row r of `rights` by the solution of U' x = r."""
+    (count, order), one = map(_reference, rights.shape), _reference(1.0, ctypes.c_double)
+    _routine("blas", "dtrsm", 11)(
+        b"L", b"L", b"N", b"N", order, count, one, factor.ctypes.data, order, rights.ctypes.data, order
+    )

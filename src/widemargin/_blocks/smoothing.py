@@ -15,7 +15,7 @@ from widemargin._blocks.shards import Round, Shard, Shards, Support
 from widemargin._blocks.sums import summed
 from widemargin._solvers.likelihood import bordered_gram
 from widemargin._solvers.limits import Limits
-from widemargin._solvers.newton_system import cholesky_solver
+from widemargin._solvers.positive_definite import cholesky_solver
 from widemargin._solvers.smoothed_loss import fill_multipliers, loss_derivatives
 from widemargin._types import EPSILON, Floats, Mask
 

@@ -147,11 +147,15 @@ class Rows(ABC):
         if len(self) * row_cost < 2 * _WORK_PER_THREAD:
             add(self.index, factors, out)
             return out
-        used = np.flatnonzero(factors != 0)
-        index, factors = (self.index, factors) if len(used) == len(self) else (self.index[used], factors[used])
-        threads = self._useful_threads(len(used) * row_cost - 4 * out.size)
+        index, is_used = self.index, factors != 0
+        count = int(np.count_nonzero(is_used))
+        # Listing the used rows shares them out evenly, but for short rows takes longer than the sum itself.
+        if count < len(self) and (row_cost > 100 or 8 * count < len(self)):
+            used = np.flatnonzero(is_used)
+            index, factors = index[used], factors[used]
+        threads = self._useful_threads(count * row_cost - 4 * out.size)
         totals = [out, *(np.zeros_like(out) for _ in range(threads - 1))]
-        for batch in slices_of(len(used), int(threads * WORK_PER_CALL / row_cost)):
+        for batch in slices_of(len(index), int(threads * WORK_PER_CALL / row_cost)):
             shares = zip(np.array_split(index[batch], threads), np.array_split(factors[batch], threads), strict=True)
             jobs = [(*share, total) for share, total in zip(shares, totals, strict=True)]
             in_parallel(lambda job: add(*job), jobs, threads)

@@ -12,7 +12,7 @@ from widemargin._solvers.few_rows import few_rows_iterates
 from widemargin._solvers.hulls import raise_if_hulls_meet
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.newton import newton_iterates
-from widemargin._solvers.newton_system import factoring_cost
+from widemargin._solvers.positive_definite import factoring_cost
 from widemargin._solvers.problem import Iterate, Problem, Solution, Start
 
 # A gap of 1e-6 fixes w to three digits only. Where more cost next to nothing, or are the point, we go on to these.

@@ -16,7 +16,7 @@ from widemargin._matrix import Rows
 from widemargin._matrix.access import Storage, add_row, row_dot
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.line_search import minimise_along
-from widemargin._solvers.newton_system import MAX_ORDER, cholesky_solver, conjugate_gradients, factoring_cost
+from widemargin._solvers.positive_definite import MAX_ORDER, cholesky_solver, conjugate_gradients, factoring_cost
 from widemargin._threads import even_slices, in_parallel
 from widemargin._types import EPSILON, Floats, Indices
 

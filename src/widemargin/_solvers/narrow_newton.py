@@ -14,7 +14,7 @@ from widemargin._matrix import Rows
 from widemargin._matrix.access import Storage, add_row, entry, row_dot, row_span
 from widemargin._solvers.line_search import MAX_TRIALS, next_trial
 from widemargin._solvers.problem import Problem
-from widemargin._solvers.smoothed_loss import loss_derivatives, squared_distance, unit_multiplier
+from widemargin._solvers.smoothed_loss import Rule, ends_round, loss_derivatives, squared_distance, unit_multiplier
 from widemargin._types import EPSILON, Floats, Indices, Mask
 
 
@@ -31,8 +31,7 @@ def descend_narrow(
     centre: Floats,
     curved: Mask,
     stiffness: float,
-    accuracy: float,
-    stops_when_exact: bool,
+    rule: Rule,
     max_steps: int,
 ) -> int:
     """Update the arrays in place, and return the number of steps."""
@@ -41,7 +40,7 @@ def descend_narrow(
     data = rows.storage, rows.index, loss.target, loss.weight, loss.shape
     space = np.zeros((2, order, order)), np.zeros((3, order)), np.empty(len(rows))
     curved[:] = False
-    rules = stiffness, b_penalty, accuracy, stops_when_exact, max_steps
+    rules = stiffness, b_penalty, rule, max_steps
     return _descend(*data, theta, pull, pressure, beta, centre, curved, *rules, *space)
 
 
@@ -103,8 +102,7 @@ def _descend(
     curved: Mask,
     stiffness: float,
     b_penalty: float,
-    accuracy: float,
-    stops_when_exact: bool,
+    rule: Rule,
     max_steps: int,
     matrices: Floats,
     vectors: Floats,
@@ -113,7 +111,7 @@ def _descend(
     gram, peak, gradient, direction = matrices[0], vectors[0], vectors[1], vectors[2]
     last, step, decrement, steps = len(theta) - 1, 0.0, np.inf, 0
     while True:
-        moved, size = 0, 0.0
+        n_curved, moved, size = 0, 0, 0.0
         for i in range(len(index)):
             pressure[i] -= step * change[i] if steps else 0.0
             unit, is_curved = unit_multiplier(pressure[i], target[i], shape, stiffness)
@@ -124,13 +122,9 @@ def _descend(
             if is_curved != curved[i]:
                 _add_square(storage, index[i], weight[i] if is_curved else -weight[i], gram, peak)
                 curved[i], moved = is_curved, moved + 1
-            size += abs(beta[i] * target[i])
-        is_exact = decrement < EPSILON**2 * size or (step == 1 and moved == 0 and stops_when_exact)
-        if (
-            is_exact
-            or steps >= max_steps
-            or decrement * max(step, 1) < accuracy * squared_distance(beta, centre, weight)
-        ):
+            n_curved, size = n_curved + is_curved, size + abs(beta[i] * target[i])
+        distance = squared_distance(beta, centre, weight) if steps else 0.0
+        if steps >= max_steps or (steps > 0 and ends_round(rule, step, decrement, size, distance, n_curved, moved)):
             return steps
 
         for j in range(last):
@@ -160,7 +154,5 @@ def _descend(
             if step == low:
                 break
         step, steps = low, steps + 1
-        if step == 0:
-            return steps
         for j in range(last + 1):
             theta[j] += step * direction[j]

@@ -7,40 +7,88 @@ multipliers at that minimum are the next centre, and sigma grows. Only rows near
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin._losses import MarginLoss
 from widemargin._solvers.bracket import Bracket
 from widemargin._solvers.limits import Limits
-from widemargin._solvers.line_search import minimise_along
-from widemargin._solvers.narrow_newton import descend_narrow, suits_narrow
+from widemargin._solvers.newton_round import MAX_STEPS, USUAL_ACCURACY, Smoothed
 from widemargin._solvers.newton_system import NewtonSystem
 from widemargin._solvers.problem import Iterate, Problem
-from widemargin._solvers.smoothed_loss import fill_multipliers, loss_derivatives, mark_near, squared_distance
-from widemargin._types import EPSILON, Floats, Indices, Mask
 
-_MAX_STEPS_PER_ROUND = 60
 _MAX_ROUNDS = 300
 _MAX_IDLE_ROUNDS = 8
-# A round ends when the Newton decrement is this fraction of the distance that the multipliers have moved.
-_ACCURACY = 0.15
+
+
+class _Opening(NamedTuple):
+    """The first centre and sigma, and how far from the margin the rows may lie that will matter."""
+
+    iterate: Iterate
+    sigma: float
+    reach: float = math.inf
 
 
 def newton_iterates(problem: Problem, bracket: Bracket, limits: Limits, start: Iterate | None) -> Iterator[Iterate]:
     """Improve on `start`, or else on the bracket's best, until rounding error stops all progress."""
-    loss = problem.loss
+    if start is not None:
+        opening = _Opening(start, _first_sigma(problem, start, 1e-2), 0.5 * _spread(problem, start))
+    else:
+        opening = _cold_opening(problem, bracket, limits)
+    yield from (iterate for iterate, _ in _rounds(problem, bracket, limits, opening))
+    if bracket.gap > 1e-4 and opening.iterate.w.any():  # A start can be too stiff for data of an extreme scale.
+        origin = Bracket(problem).best
+        opening = _Opening(origin, _first_sigma(problem, origin, 1.0))
+        yield from (iterate for iterate, _ in _rounds(problem, bracket, limits, opening))
+
+
+def _cold_opening(problem: Problem, bracket: Bracket, limits: Limits) -> _Opening:
+    """The first rounds only find the rough direction and scale. Where rows are many, a sample can do that."""
+    rows, loss = problem.rows, problem.loss
+    balanced_rows = len(rows) - (abs(loss.target.sum()) if loss.one_sided else 0)
+    stride = int(min(8, balanced_rows / max(20 * rows.n_columns, 1000)))
+    if stride >= 4 and not loss.is_hard and bracket.gap > 0.1:
+        sample = _one_in(stride, problem)
+        rough = Bracket(sample)
+        for iterate, sigma in _rounds(sample, rough, limits, _cold_opening(sample, rough, limits)):
+            rough.offer(iterate)
+            if rough.gap < 0.1 and iterate.beta.any():
+                return _opening_from(sample, iterate, sigma, problem)
+            if limits.out_of_time():
+                break
+    return _Opening(bracket.best, _first_sigma(problem, bracket.best, max(bracket.gap, 1e-4)))
+
+
+def _one_in(stride: int, problem: Problem) -> Problem:
+    """One row at random from each run of `stride`, with the weight of them all."""
+    positions = np.arange(0, len(problem.rows) - stride + 1, stride)
+    sample = problem.take(positions + np.random.default_rng(0).integers(stride, size=len(positions)))
+    return replace(sample, loss=replace(sample.loss, weight=stride * sample.loss.weight))
+
+
+def _opening_from(sample: Problem, found: Iterate, sigma: float, problem: Problem) -> _Opening:
+    """Spread the multipliers over a band around the sample's margin that is about as wide as its error."""
+    loss, residual = problem.loss, problem.residual(found.w, found.b)
+    if loss.squared:
+        return _Opening(Iterate(found.w, found.b, residual, np.zeros(len(residual)), np.zeros(len(found.w))), sigma)
+    largest = float(np.abs(found.beta / sample.loss.weight).max())
+    width = _spread(sample, found) * math.sqrt(len(found.w) / np.count_nonzero(found.beta))
+    sizes = largest * loss.weight * np.clip(0.5 + loss.depth(residual) / width, 0, 1)
+    beta = np.copysign(sizes, loss.target if loss.one_sided else residual)
+    return _Opening(Iterate(found.w, found.b, residual, beta, problem.rows.combine(beta)), largest / width, 4 * width)
+
+
+def _rounds(problem: Problem, bracket: Bracket, limits: Limits, opening: _Opening) -> Iterator[tuple[Iterate, float]]:
+    """Each round's result and its sigma. The caller offers the result to the bracket."""
+    loss, (iterate, sigma, reach), accuracy, growth = problem.loss, opening, USUAL_ACCURACY, 3.0
     system = NewtonSystem(problem.rows, loss.weight, problem.intercept_freedom, limits, rough_steps=6)
-    iterate = start or bracket.best
-    sigma = _first_sigma(problem, iterate, max(bracket.gap, 1e-4) if start is None else 1e-2)
-    accuracy, reach, growth = _ACCURACY, 0.5 * _spread(problem, iterate) if start else math.inf, 3.0
     record_gap, record_size, idle_rounds = math.inf, 0.0, 0
     for _ in range(_MAX_ROUNDS):
-        smoothed = _Smoothed(problem, system, iterate, sigma, accuracy, limits)
+        smoothed = Smoothed(problem, system, iterate, sigma, accuracy, limits)
         previous, iterate = iterate, smoothed.minimum(reach)
-        yield iterate
+        yield iterate, sigma
 
         largest = float(np.abs(iterate.beta / loss.weight).max())
         idle_rounds += 1
@@ -53,7 +101,7 @@ def newton_iterates(problem: Problem, bracket: Bracket, limits: Limits, start: I
         move = (iterate.residual - previous.residual)[smoothed.curved]
         reach = 4 * math.sqrt(float(move @ move) / len(move)) if len(move) else math.inf
 
-        if smoothed.steps >= _MAX_STEPS_PER_ROUND and bracket.latest_mismatch > 1:  # Too stiff: back off.
+        if smoothed.steps >= MAX_STEPS and bracket.latest_mismatch > 1:  # Too stiff: back off.
             sigma, iterate = sigma / 3, iterate._replace(beta=previous.beta, combination=previous.combination)
             continue
         if bracket.latest_gap - bracket.latest_mismatch < max(limits.tol, 1e-3 * bracket.latest_gap):
@@ -88,146 +136,3 @@ def _next_sigma(loss: MarginLoss, sigma: float, growth: float, multiplier_scale:
         return 1e8 * loss.C  # The loss is smooth already, and needs no more rounding off.
     # Sigma magnifies the residuals' rounding error, which must stay far below the multipliers.
     return min(sigma * growth, max(0.5 * loss.C, 9 * sigma), 1e8 * multiplier_scale or math.inf)
-
-
-@dataclass
-class _Point:
-    """Where the minimisation stands, on the rows in play."""
-
-    w: Floats
-    b: float
-    pressure: Floats
-    beta: Floats
-    combination: Floats
-    beta_sum: float
-
-
-class _Smoothed:
-    """One round's piecewise quadratic problem."""
-
-    def __init__(
-        self, problem: Problem, system: NewtonSystem, start: Iterate, sigma: float, accuracy: float, limits: Limits
-    ) -> None:
-        self.problem, self.system, self.start, self.limits = problem, system, start, limits
-        self.sigma, self.accuracy = sigma, accuracy
-        self.stiffness = 1 / (problem.loss.ridge + 1 / sigma)
-        self.steps = 0
-        self.curved: Indices = np.zeros(0, dtype=np.intp)
-
-    def minimum(self, reach: float) -> Iterate:
-        """Minimise, with the rows further than `reach` from any curvature frozen for as long as they stay clear."""
-        problem, loss, start = self.problem, self.problem.loss, self.start
-        pull = start.beta / (loss.weight * self.sigma)
-        point = _Point(start.w, start.b, start.residual + pull, start.beta, start.combination, float(start.beta.sum()))
-        self._update_multipliers(problem, point)
-        in_play = np.zeros(len(pull), dtype=bool)
-        for attempt in count():
-            mark_near(point.pressure, loss.target, loss.shape, self.stiffness, reach, in_play)
-            positions = np.flatnonzero(in_play)
-            if not 0 < len(positions) < 0.5 * len(pull) or problem.rows.size < 20_000:
-                self._descend(problem, None, point)
-                residual = problem.residual(point.w, point.b)
-                break
-            trial = _Point(
-                point.w, point.b, point.pressure[positions], point.beta[positions], point.combination, point.beta_sum
-            )
-            self._descend(problem.take(positions), positions, trial)
-            residual = problem.residual(trial.w, trial.b)
-            pressure = residual + pull
-            pressure[positions] = trial.pressure
-            beta = self._multipliers(problem, pressure)[0]
-            thawed = (beta != point.beta) & ~in_play
-            surprise = (beta - point.beta)[thawed]
-            if float(surprise @ (surprise / loss.weight[thawed])) <= 0.01 * squared_distance(
-                beta, start.beta, loss.weight
-            ):
-                point.beta[positions] = trial.beta
-                point.w, point.b = trial.w, trial.b
-                break
-            # Frozen rows were overrun. Go only as far as helps the whole problem, and bring them into play.
-            self._advance(problem, point, trial.w - point.w, trial.b - point.b, point.pressure - pressure)
-            self._update_multipliers(problem, point)
-            in_play |= thawed
-            reach = reach * 2 if attempt < 3 and not self.limits.out_of_time() else math.inf
-        return Iterate(point.w, point.b, residual, point.beta, problem.rows.combine(point.beta))
-
-    def _descend(self, problem: Problem, positions: Indices | None, point: _Point) -> None:
-        weight = problem.loss.weight
-        centre = self.start.beta if positions is None else self.start.beta[positions]
-        curved = self._multipliers(problem, point.pressure)[1]
-        if suits_narrow(problem.rows, curved):
-            theta, pull = np.append(point.w, point.b), np.append(point.combination, point.beta_sum)
-            rules = (
-                self.stiffness,
-                self.accuracy**2 / self.sigma,
-                self.accuracy == _ACCURACY,
-                _MAX_STEPS_PER_ROUND - self.steps,
-            )
-            self.steps += descend_narrow(problem, theta, pull, point.pressure, point.beta, centre, curved, *rules)
-            point.w, point.b, point.combination, point.beta_sum = (
-                theta[:-1],
-                float(theta[-1]),
-                pull[:-1],
-                float(pull[-1]),
-            )
-            self.curved = np.flatnonzero(curved) if positions is None else positions[curved]
-            return
-        while self.steps < _MAX_STEPS_PER_ROUND and not self.limits.out_of_time():
-            gradient, b_gradient = self._gradient(point)
-            where = np.flatnonzero(curved)
-            self.curved = where if positions is None else positions[where]
-            dw, db = self.system.step(self.curved, self.stiffness, gradient, b_gradient)
-            decrement = -(float(gradient @ dw) + b_gradient * db)
-            if not decrement > 0:
-                return
-            change = problem.rows.dot(dw)
-            change += db
-            step = self._advance(problem, point, dw, db, change)
-            self.steps += 1
-            before, curved = curved, self._update_multipliers(problem, point)
-            objective = problem.penalty(point.w, point.b) + abs(problem.loss.dual_total(point.beta))
-            if step == 0 or decrement < EPSILON**2 * objective:
-                return
-            if step == 1 and np.array_equal(before, curved) and self.accuracy == _ACCURACY:
-                return
-            if decrement * max(step, 1) < self.accuracy**2 * squared_distance(point.beta, centre, weight) / self.sigma:
-                return
-
-    def _gradient(self, point: _Point) -> tuple[Floats, float]:
-        problem = self.problem
-        b_gradient = problem.intercept_penalty * point.b - point.beta_sum if problem.intercept_freedom else 0.0
-        return point.w - point.combination, b_gradient
-
-    def _advance(self, problem: Problem, point: _Point, dw: Floats, db: float, change: Floats) -> float:
-        """Move to the minimum along a direction that changes the scores by `change`."""
-        loss = problem.loss
-        gradient, b_gradient = self._gradient(point)
-        initial_slope = float(gradient @ dw) + b_gradient * db
-        if not initial_slope < 0:
-            return 0.0
-        fixed_curvature = 2 * problem.penalty(dw, db)
-
-        def derivatives(step: float) -> tuple[float, float]:
-            slope, curvature = loss_derivatives(
-                point.pressure, change, step, point.beta, loss.target, loss.weight, loss.shape, self.stiffness
-            )
-            return initial_slope + step * fixed_curvature + slope, fixed_curvature + curvature
-
-        step = minimise_along(derivatives, initial_slope, 0.03)
-        point.w, point.b = point.w + step * dw, point.b + step * db
-        point.pressure -= step * change
-        return step
-
-    def _multipliers(self, problem: Problem, pressure: Floats) -> tuple[Floats, Mask]:
-        loss = problem.loss
-        beta, curved = np.empty(len(pressure)), np.empty(len(pressure), dtype=bool)
-        fill_multipliers(pressure, loss.target, loss.weight, loss.shape, self.stiffness, beta, curved)
-        return beta, curved
-
-    def _update_multipliers(self, problem: Problem, point: _Point) -> Mask:
-        beta, curved = self._multipliers(problem, point.pressure)
-        change = beta - point.beta
-        point.beta = beta
-        point.combination = point.combination + problem.rows.combine(change)
-        point.beta_sum += float(change.sum())
-        return curved

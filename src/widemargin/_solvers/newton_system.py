@@ -9,82 +9,25 @@ It is solved over the columns, over the rows that have curvature, or by conjugat
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
-from widemargin._blas import factor_in_place, solve_factored
-from widemargin._compiled import compiled
 from widemargin._matrix import Rows
+from widemargin._solvers.column_system import ColumnSystem
 from widemargin._solvers.limits import Limits
+from widemargin._solvers.positive_definite import MAX_ORDER, cholesky_solver, conjugate_gradients, factoring_cost
 from widemargin._types import EPSILON, Floats, Indices
-
-# The order of the largest matrix that is factored. It takes 72 MB.
-MAX_ORDER = 3000
-# Floating-point operations that a factorisation does in the time that a pass takes for one entry.
-_FLOPS_PER_ENTRY = 20
-
-
-def factoring_cost(order: float) -> float:
-    """The time of one factorisation with its set-up, in units of one entry of a pass."""
-    return order**2 * (order / (3 * _FLOPS_PER_ENTRY) + 4)
-
-
-def cholesky_solver(fill: Callable[[Floats], None], noise: Floats, space: Floats) -> Callable[[Floats], Floats]:
-    """Factor a matrix that is positive definite but for rounding of the size `noise` along its diagonal.
-
-    `fill` writes its upper triangle into `space`, where the factor replaces it.
-    """
-    for damping in (4.0, 1e3, 1e6, 1e9, 1e12, 1e16):
-        fill(space)
-        space.ravel()[:: len(space) + 1] += damping * noise
-        if factor_in_place(space):
-            return partial(solve_factored, space)
-    return np.zeros_like
-
-
-def conjugate_gradients(
-    apply: Callable[[Floats], Floats],
-    right: Floats,
-    precondition: Callable[[Floats], Floats],
-    tol: float,
-    limits: Limits,
-    max_steps: int = 500,
-) -> Floats:
-    """Solve a positive definite system until the preconditioned residual has shrunk by the factor `tol`."""
-    solution, residual = np.zeros_like(right), right.copy()
-    direction = np.array(precondition(residual))
-    size = float(np.vdot(residual, direction))
-    goal = tol**2 * size
-    for _ in range(max_steps):
-        image = apply(direction)
-        curvature = float(np.vdot(direction, image))
-        if not curvature > 0:
-            break
-        solution += size / curvature * direction
-        residual -= size / curvature * image
-        improved = precondition(residual)
-        size, previous = float(np.vdot(residual, improved)), size
-        if size <= goal or limits.out_of_time():
-            break
-        direction *= size / previous
-        direction += improved
-    return solution
 
 
 class NewtonSystem:
-    """Solves successive systems in which the curvature is `stiffness * weight` on some rows and zero on the rest.
-
-    Those rows change little from step to step, so their products are updated and not rebuilt.
-    """
+    """Solves successive systems in which the curvature is `stiffness * weight` on some rows and zero on the rest."""
 
     def __init__(
         self, rows: Rows, weight: Floats, intercept_freedom: float, limits: Limits, rough_steps: int = 0
     ) -> None:
         self.rows, self.weight, self.intercept_freedom, self.limits = rows, weight, intercept_freedom, limits
         self.rough_steps = rough_steps
-        self._columns = _ColumnProducts(rows, weight)
+        self._columns = ColumnSystem(rows, weight)
         self._row_products = _RowProducts(rows)
         self._space = np.empty(0)
 
@@ -100,8 +43,9 @@ class NewtonSystem:
             by_rows = math.inf
         if min(by_rows, by_columns) > 400 * (count * rows.row_length + 4 * rows.n_columns):
             return self._iterate(curved, stiffness, gradient, b_gradient, penalty)
-        solve = self._over_rows if by_rows < by_columns else self._over_columns
-        return solve(curved, stiffness, gradient, b_gradient, penalty)
+        if by_rows < by_columns:
+            return self._over_rows(curved, stiffness, gradient, b_gradient, penalty)
+        return self._columns.step(*self._thinned(curved, stiffness), gradient, b_gradient, penalty)
 
     def _workspace(self, order: int) -> Floats:
         """Reused, because touching fresh pages takes as long as filling them."""
@@ -111,19 +55,6 @@ class NewtonSystem:
 
     def _row_trace(self, curved: Indices) -> float:
         return float(self.rows.squared_norms[curved] @ self.weight[curved])
-
-    def _over_columns(
-        self, curved: Indices, stiffness: float, gradient: Floats, b_gradient: float, penalty: float
-    ) -> tuple[Floats, float]:
-        products = self._columns
-        curved, stiffness = self._thinned(curved, stiffness)
-        products.move_to(curved, stiffness)
-        b_curvature = stiffness * float(self.weight[curved].sum()) + penalty
-        coupling = stiffness * products.total
-        fill = partial(_fill_hessian, products.gram, stiffness, coupling, b_curvature)
-        solve = cholesky_solver(fill, EPSILON * stiffness * products.peak, self._workspace(len(gradient)))
-        dw = solve(coupling * (b_gradient / b_curvature) - gradient)
-        return dw, -(b_gradient + float(coupling @ dw)) / b_curvature
 
     def _thinned(self, curved: Indices, stiffness: float) -> tuple[Indices, float]:
         """In the first steps far more rows are curved than there are columns, and a sample of them will do."""
@@ -184,35 +115,6 @@ def iterative_step(
     return dw, -(b_gradient + float(coupling @ dw)) / b_curvature
 
 
-class _ColumnProducts:
-    """X' W X and X' W 1 over a changing set of rows."""
-
-    def __init__(self, rows: Rows, weight: Floats) -> None:
-        self.rows, self.weight = rows, weight
-        self.members = np.zeros(len(rows), dtype=bool)
-        # `peak` is the largest diagonal since the last rebuild, which sets the rounding error that updates leave.
-        self.gram = self.total = self.peak = np.zeros(0)
-
-    def move_to(self, positions: Indices, stiffness: float) -> None:
-        members = np.zeros_like(self.members)
-        members[positions] = True
-        changed = np.flatnonzero(members != self.members)
-        self.members = members
-        if len(changed) < len(positions) and len(self.gram):
-            self._add(changed, np.where(members[changed], 1.0, -1.0))
-            if not ((stiffness * EPSILON * self.peak > 1e-4) & (self.peak > 10 * self.gram.diagonal())).any():
-                return
-        order = self.rows.n_columns
-        self.gram, self.total, self.peak = np.zeros((order, order)), np.zeros(order), np.zeros(order)
-        self._add(positions, np.ones(len(positions)))
-
-    def _add(self, positions: Indices, signs: Floats) -> None:
-        rows, weight = self.rows.take(positions), signs * self.weight[positions]
-        rows.add_gram(weight, self.gram)
-        self.total += rows.combine(weight)
-        np.maximum(self.peak, self.gram.diagonal(), out=self.peak)
-
-
 class _RowProducts:
     """X X' over a changing set of rows."""
 
@@ -236,14 +138,3 @@ class _RowProducts:
         self.place[positions] = np.arange(len(positions))
         self.members = positions
         return self.products
-
-
-@compiled
-def _fill_hessian(gram: Floats, stiffness: float, coupling: Floats, b_curvature: float, out: Floats) -> None:
-    """The Hessian in w, once b has been eliminated."""
-    for i in range(len(out)):
-        ratio = coupling[i] / b_curvature
-        source, others, target = gram[i, i:], coupling[i:], out[i, i:]
-        for j in range(len(target)):
-            target[j] = stiffness * source[j] - ratio * others[j]
-        out[i, i] += 1

@@ -3,9 +3,26 @@
 A row's `pressure` is its residual plus centre / sigma. Its multiplier is `stiffness` times that, clipped to the box.
 """
 
-from widemargin._compiled import compiled, inlined
+from numba.extending import register_jitable
+
+from widemargin._compiled import OPTIONS, compiled, inlined
 from widemargin._losses import Shape, clip, shrink, unit_box
-from widemargin._types import Floats, Mask
+from widemargin._types import EPSILON, Floats, Mask
+
+# The decrement to accept for each unit of squared distance from the centre; whether a full step that curves no other
+# rows is trusted to be exact; and whether some rows are frozen.
+Rule = tuple[float, bool, bool]
+
+
+@register_jitable(**OPTIONS)
+def ends_round(
+    rule: Rule, step: float, decrement: float, objective: float, distance: float, n_curved: int, n_changed: int
+) -> bool:
+    """Whether a Newton step was the last that its round needs."""
+    accuracy, trusts_full_step, has_frozen_rows = rule
+    is_exact = step == 0 or decrement < EPSILON**2 * objective or (step == 1 and n_changed == 0 and trusts_full_step)
+    is_running_away = has_frozen_rows and n_curved == 0 and n_changed == 0  # Only frozen rows could stop it.
+    return is_exact or is_running_away or decrement * max(step, 1) < accuracy * distance
 
 
 @inlined
