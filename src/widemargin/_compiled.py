@@ -63,20 +63,25 @@ def float_of(_context: Any, _bits: Any) -> Any:
     return types.float64(types.int64), lambda _c, builder, _s, arguments: builder.bitcast(arguments[0], ir.DoubleType())
 
 
-@intrinsic
-def prefetch(_context: Any, array: Any, _position: Any) -> Any:
-    """Ask for the cache line at a flat position of an array. A position past the end is harmless."""
+def _prefetcher(locality: int) -> Any:
+    @intrinsic
+    def prefetch(_context: Any, array: Any, _position: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+            data = context.make_array(array)(context, builder, arguments[0]).data
+            pointer = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+            flag = ir.IntType(32)
+            kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
+            function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+            builder.call(function, [pointer, flag(0), flag(locality), flag(1)])
 
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        data = context.make_array(array)(context, builder, arguments[0]).data
-        pointer = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, flag, flag, flag])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [pointer, flag(0), flag(3), flag(1)]
-        )
+        return types.void(array, types.uint64), generate
 
-    return types.void(array, types.uint64), generate
+    return prefetch
+
+
+# Ask for the cache line at a flat position of an array, into the first cache or only the second. A position past the
+# end is harmless.
+prefetch, prefetch_for_later = _prefetcher(3), _prefetcher(2)
 
 
 @intrinsic

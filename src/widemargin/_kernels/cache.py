@@ -59,14 +59,14 @@ class RowCache:
         in_parallel(add, even_slices(len(out), threads * int(1 + work / 2e8)), threads)
         return out[places] if is_dense else out
 
-    def copy_into(
-        self, block: Floats, block_rows: Indices, slots: Indices, block_columns: Indices, places: Indices
-    ) -> None:
-        def copy(part: slice) -> None:
-            _copy_entries(self.rows, slots[part], places, block_rows[part], block_columns, block)
 
-        threads = self.columns.threads if len(slots) * len(places) > 1e5 else 1
-        in_parallel(copy, even_slices(len(slots), threads), threads)
+def copy_entries(
+    source: Floats, rows: Indices, columns: Indices, out: Floats, to_rows: Indices, to_columns: Indices, threads: int
+) -> None:
+    """out[to_rows, to_columns] = source[rows, columns], for every row with every column."""
+    threads = threads if len(rows) * len(columns) > 1e5 else 1
+    parts = even_slices(len(rows), threads)
+    in_parallel(lambda part: _copy_entries(source, rows[part], columns, to_rows[part], to_columns, out), parts, threads)
 
 
 @compiled

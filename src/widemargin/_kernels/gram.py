@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._kernels.cache import RowCache
+from widemargin._compiled import compiled
+from widemargin._kernels.cache import RowCache, copy_entries
 from widemargin._kernels.functions import Kernel, Points
 from widemargin._kernels.tiles import MAX_TILE_BYTES, Columns, value_cost
 from widemargin._matrix.rows import native
-from widemargin._threads import lazy
+from widemargin._threads import in_parallel, lazy, slices_of
 from widemargin._types import Floats, Indices, Matrix
 
 # A value that takes fewer nanoseconds than this is computed again sooner than it is stored and fetched.
@@ -86,20 +87,30 @@ class GramView:
                 parts.append((cache, positions, ids[positions] - start))
         return parts
 
-    def block(self, ids: Indices, threads: int) -> Floats:
-        """K(ids, ids)."""
-        parts = self.by_segment(ids)
-        is_cached = np.all([cache.slot_of[ids] >= 0 for cache, _, _ in parts], axis=0) if parts else np.False_
+    def block(self, ids: Indices, threads: int, last: tuple[Indices, Floats] | None = None) -> Floats:
+        """K(ids, ids). `last` is an earlier block with its ids, from which dear values are taken over."""
+        is_cached = np.all([cache.slot_of[ids] >= 0 for cache, _, _ in self.by_segment(ids)] or [ids < 0], axis=0)
         if not is_cached.any():
-            points = self.points[ids]
-            return self.gram.columns(points, threads).matrix(points)
-        block = np.empty((len(ids), len(ids)), self.dtype)
+            return self._computed(ids, ids, threads)
+        last_ids, last_values = last or (ids[:0], np.empty((0, 0), self.dtype))
+        places = np.full(len(self.points), -1)
+        places[last_ids] = np.arange(len(last_ids))
+        places = places[ids]
+        old, new = np.flatnonzero(places >= 0), np.flatnonzero(places < 0)
         known, unknown = np.flatnonzero(is_cached), np.flatnonzero(~is_cached)
-        for cache, positions, places in parts:
-            cache.copy_into(block, known, cache.slot_of[ids[known]], positions, places)
-        if len(unknown):
-            self.gram.columns(self.points[ids], threads).fill(self.points[ids[unknown]], block, unknown)
+        block = np.empty((len(ids), len(ids)), self.dtype)
+        copy_entries(last_values, places[old], places[old], block, old, old, threads)
+        for cache, positions, columns in self.by_segment(ids[new]):
+            copy_entries(cache.rows, cache.slot_of[ids[known]], columns, block, known, new[positions], threads)
+        if len(unknown) and len(new):
+            values = self._computed(ids[unknown], ids[new], threads)
+            copy_entries(values, np.arange(len(unknown)), np.arange(len(new)), block, unknown, new, threads)
+        in_parallel(lambda part: _mirror(block, new, old[part]), slices_of(len(old), 256), threads)
         return block
+
+    def _computed(self, rows: Indices, columns: Indices, threads: int) -> Floats:
+        points = self.points[columns]
+        return self.gram.columns(points, threads).matrix(points if rows is columns else self.points[rows])
 
 
 class Targets:
@@ -128,3 +139,12 @@ class Targets:
         if number not in self._columns:
             self._columns[number] = self.view.gram.columns(self.view.points[ids], self.threads)
         return self._columns[number].combine(self.view.points[sources], factors)
+
+
+@compiled
+def _mirror(block: Floats, rows: Indices, columns: Indices) -> None:
+    """block[rows, columns] = block[columns, rows]', a few columns at a time so that the reads stay in cache."""
+    for first in range(0, len(columns), 8):
+        for row in rows:
+            for column in columns[first : first + 8]:
+                block[row, column] = block[column, row]

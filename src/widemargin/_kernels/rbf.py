@@ -6,7 +6,7 @@ panels one vector wide, so no call spends time repacking them, as a BLAS call wo
 
 import numpy as np
 
-from widemargin._compiled import strict_helper, strictly_compiled
+from widemargin._compiled import prefetch_for_later, strict_helper, strictly_compiled
 from widemargin._kernels.vectors import VECTOR_BYTES, exp2, load, plus, plus_multiple, store
 from widemargin._types import Floats, Indices
 
@@ -51,8 +51,11 @@ def _pack(values: Floats, terms: Floats, panels: Floats) -> None:
 
 
 @strict_helper
-def _six_rows(rows: Floats, terms: Floats, first: int, panel: Floats, out: Floats) -> None:
-    """The exponents of six rows against one panel. Past the end, the last row is repeated."""
+def _six_rows(rows: Floats, terms: Floats, first: int, panel: Floats, ahead: int, out: Floats) -> None:
+    """The exponents of six rows against one panel. Past the end, the last row is repeated.
+
+    Meanwhile a quarter of a panel, from the position `ahead` on, is fetched from memory.
+    """
     last, (depth, lanes) = len(rows) - 1, panel.shape
     i, j, k = np.uint64(first), np.uint64(min(first + 1, last)), np.uint64(min(first + 2, last))
     m, n, p = np.uint64(min(first + 3, last)), np.uint64(min(first + 4, last)), np.uint64(min(first + 5, last))
@@ -61,6 +64,7 @@ def _six_rows(rows: Floats, terms: Floats, first: int, panel: Floats, out: Float
     d, e, f = plus(base, terms[m]), plus(base, terms[n]), plus(base, terms[p])
     for column in range(depth - 1):
         others, at = load(panel, column * lanes), np.uint64(column)
+        prefetch_for_later(panel, np.uint64(ahead + column * (lanes // 4)))
         a, b = plus_multiple(a, rows[i, at], others), plus_multiple(b, rows[j, at], others)
         c, d = plus_multiple(c, rows[k, at], others), plus_multiple(d, rows[m, at], others)
         e, f = plus_multiple(e, rows[n, at], others), plus_multiple(f, rows[p, at], others)
@@ -88,6 +92,8 @@ def _tile(
     _, depth, lanes = panels.shape
     # This many rows stay in the second-level cache beside a panel, and their float32 sum keeps its accuracy.
     height = 6 * max(4, min(40, 50_000 // (depth * rows.itemsize)))
+    if len(factors) == 0 and panels.size * rows.itemsize <= 2**19:
+        height = 6  # All panels stay in that cache, and the values are best written along their rows.
     for top in range(0, len(rows), height):
         for panel in range(len(panels)):
             column, count = panel * lanes, min(lanes, width - panel * lanes)
@@ -95,7 +101,8 @@ def _tile(
                 spill[6 * lanes + lane] = 0
             total = load(spill, 6 * lanes)
             for first in range(top, min(top + height, len(rows)), 6):
-                _six_rows(rows, terms, first, panels[panel], spill)
+                ahead = depth * lanes + ((first - top) // 6 % 4) * depth * (lanes // 4)
+                _six_rows(rows, terms, first, panels[panel], ahead, spill)
                 for row in range(first, min(first + 6, len(rows))):
                     values = exp2(load(spill, (row - first) * lanes))
                     if len(factors):

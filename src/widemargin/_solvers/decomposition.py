@@ -175,7 +175,7 @@ class _Decomposition:
         if size <= self.max_block and 2 * np.count_nonzero(free) > size:
             return np.arange(size)
         # A new variable costs a kernel row. Where rows are dear, fewer at a time waste less on mistaken ones.
-        most_new = self.block_size // 4 if self.view.is_cached and self.rounds else self.block_size
+        most_new = self.block_size // 2 if self.view.is_cached and self.rounds else self.block_size
         return next_block(active.dual, active.standing, active.block[free[active.block]], self.block_size, most_new)
 
     def _round(self, active: _Active) -> None:
@@ -206,8 +206,9 @@ class _Decomposition:
 
     def _block_kernel(self, ids: Indices, check: bool = False) -> Floats:
         if self._last_block is None or not np.array_equal(self._last_block[0], ids):
-            self._last_block = None
-            self._last_block = ids, self.view.block(ids, self.threads)
+            if not self.view.is_cached or len(ids) > self.max_block / 2:
+                self._last_block = None  # It is of no use, or there is no room for both.
+            self._last_block = ids, self.view.block(ids, self.threads, self._last_block)
             self.largest_value = max(float(np.abs(self._last_block[1].diagonal()).max()), self.largest_value)
             if not self.largest_value < 1e150:
                 raise ValueError("The kernel's values overflow. Rescale X, or lower gamma or degree.")
