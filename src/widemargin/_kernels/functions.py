@@ -25,6 +25,7 @@ class Points:
 
     values: Matrix
     terms: Floats
+    room: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.terms)
@@ -34,7 +35,7 @@ class Points:
 
     @lazy
     def panels(self) -> Floats:
-        return rbf.packed(self.values, self.terms)
+        return rbf.packed(self.values, self.terms, self.room)
 
     @lazy
     def by_column(self) -> Matrix:
@@ -65,10 +66,9 @@ class Kernel:
         """The relative error to allow in a value. The caller's own kernel may have been computed in float32."""
         return 1e-13 if self.source is None else 1e-7
 
-    @property
-    def is_fused(self) -> bool:
+    def fuses(self, points: Points) -> bool:
         """Whether `rbf` can compute and use the values in one go."""
-        return self.name == "rbf" and not self.is_sparse
+        return self.name == "rbf" and not self.is_sparse and points.values.shape[1] <= rbf.MAX_COLUMNS
 
     def points(self, X: Matrix, index: Indices, dtype: Any = np.float64, threads: int = 1) -> Points:
         if self.name in ("precomputed", "callable"):
@@ -105,7 +105,7 @@ class Kernel:
 
     def tile(self, left: Points, right: Points, out: Floats) -> Floats:
         """Fill `out` with the value for each left point and each right one."""
-        if self.is_fused:
+        if self.fuses(right):
             rbf.fill(left.values, left.terms, right.panels, out, np.arange(len(out)), 0, len(right))
             return out
         if self.name == "precomputed":

@@ -4,23 +4,34 @@ Points are scaled so that a value is 2^(a.b + term(a) + term(b)). Those that sta
 panels one vector wide, so no call spends time repacking them, as a BLAS call would.
 """
 
+from itertools import accumulate, pairwise
+
 import numpy as np
 
 from widemargin._compiled import prefetch_for_later, strict_helper, strictly_compiled
 from widemargin._kernels.vectors import VECTOR_BYTES, exp2, load, plus, plus_multiple, store
 from widemargin._types import Floats, Indices
 
+# Past this many columns a panel leaves the second-level cache, and BLAS does better.
+MAX_COLUMNS = 1500
+
 _NO_FACTORS: dict[object, Floats] = {np.dtype(kind): np.zeros(0, kind) for kind in (np.float32, np.float64)}
 _NO_ROWS, _NO_SUMS = np.zeros(0, dtype=np.intp), np.zeros(0)
 
 
-def packed(values: Floats, terms: Floats) -> Floats:
-    """An array of panels. In each, a row for every column of the points, and a last row for their terms."""
-    lanes = VECTOR_BYTES // values.itemsize
-    shape = -(-len(values) // lanes), values.shape[1] + 1, lanes
-    space = np.empty(shape[0] * shape[1] * lanes + 16, values.dtype)
+def room_for_panels(counts: list[int], values: Floats) -> list[Floats]:
+    """Room to pack sets of so many points like `values`. It is one array, for which the system supplies large pages."""
+    lanes, depth = VECTOR_BYTES // values.itemsize, values.shape[1] + 1
+    ends = list(accumulate(-(-count // lanes) for count in counts))
+    space = np.empty(ends[-1] * depth * lanes + 16, values.dtype)
     start = -space.ctypes.data % 64 // values.itemsize  # A load that straddles two cache lines costs two.
-    panels = space[start : start + len(space) - 16].reshape(shape)
+    panels = space[start : start + len(space) - 16].reshape(-1, depth, lanes)
+    return [panels[first:last] for first, last in pairwise([0, *ends])]
+
+
+def packed(values: Floats, terms: Floats, room: Floats | None = None) -> Floats:
+    """An array of panels. In each, a row for every column of the points, and a last row for their terms."""
+    panels = room_for_panels([len(values)], values)[0] if room is None else room
     _pack(values, terms, panels)
     return panels
 
@@ -41,11 +52,11 @@ def add_combination(rows: Floats, terms: Floats, panels: Floats, factors: Floats
 def _pack(values: Floats, terms: Floats, panels: Floats) -> None:
     _, depth, lanes = panels.shape
     for panel in range(len(panels)):
-        for first in range(0, depth - 1, 32):
-            for lane in range(lanes):
-                point = min(panel * lanes + lane, len(values) - 1)
-                for column in range(first, min(first + 32, depth - 1)):
-                    panels[panel, column, lane] = values[point, column]
+        for first in range(0, lanes, 8):
+            for column in range(depth - 1):
+                for lane in range(first, first + 8):
+                    point = np.uint64(min(panel * lanes + lane, len(values) - 1))
+                    panels[panel, np.uint64(column), np.uint64(lane)] = values[point, np.uint64(column)]
         for lane in range(lanes):
             panels[panel, depth - 1, lane] = terms[min(panel * lanes + lane, len(values) - 1)]
 

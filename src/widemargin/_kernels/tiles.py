@@ -44,6 +44,10 @@ class Columns:
         return value_cost(self.points)
 
     @lazy
+    def _is_fused(self) -> bool:
+        return self.kernel.fuses(self.points)
+
+    @lazy
     def _tile_size(self) -> int:
         # With long rows the matrix product dominates, and it runs faster on larger tiles.
         is_dear = self._cost > 5 and self.tile_bytes == MAX_TILE_BYTES
@@ -52,11 +56,21 @@ class Columns:
     @lazy
     def strips(self) -> list[tuple[slice, Points]]:
         size = len(self.points)
-        widest = 8192 if self.kernel.is_sparse or (self.kernel.is_fused and self._cost < 3) else 1024
+        widest = 8192 if self.kernel.is_sparse or (self._is_fused and self._cost < 3) else 1024
         count = -(-size // min(widest, self._tile_size // 8)) or 1
         if size >= 128 * self.threads:
             count += -count % self.threads
-        return [(part, self.points[part] if count > 1 else self.points) for part in _aligned(size, -(-size // count))]
+        parts = _aligned(size, -(-size // count))
+        return list(zip(parts, self._cut(parts), strict=True))
+
+    def _cut(self, parts: list[slice]) -> list[Points]:
+        points = self.points
+        if len(parts) == 1:
+            return [points]
+        if not (self._is_fused and parts):
+            return [points[part] for part in parts]
+        rooms = rbf.room_for_panels([part.stop - part.start for part in parts], points.values)
+        return [Points(points.values[part], points.terms[part], room) for part, room in zip(parts, rooms, strict=True)]
 
     def _for_each_strip(self, rows: Points, sweep: Callable[[slice, Points], None]) -> None:
         if len(rows) and len(self.points):
@@ -80,7 +94,7 @@ class Columns:
         """out[out_rows] = K(rows, columns)."""
 
         def sweep(columns: slice, strip: Points) -> None:
-            if self.kernel.is_fused:
+            if self._is_fused:
                 for part in self._batches(rows, strip):
                     rbf.fill(
                         rows.values[part],
@@ -110,7 +124,7 @@ class Columns:
         out, factors = np.zeros(len(self.points)), factors.astype(rows.terms.dtype)
 
         def sweep(columns: slice, strip: Points) -> None:
-            if self.kernel.is_fused:
+            if self._is_fused:
                 for part in self._batches(rows, strip):
                     rbf.add_combination(rows.values[part], rows.terms[part], strip.panels, factors[part], out[columns])
             else:
@@ -125,7 +139,7 @@ class Columns:
         if self._cost < 2 or len(self.points) < 500:  # Using a value twice would take longer than computing it again.
             return self.combine(self.points, factors)
         strips = _aligned(len(self.points), min(2048 if self.kernel.is_sparse else 384, self._tile_size // 8))
-        pieces = [self.points[part] for part in strips]
+        pieces = self._cut(strips)
 
         def sweep(number: int) -> Floats:
             own, out = strips[number], np.zeros(strips[number].stop)
