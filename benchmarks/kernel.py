@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 import widemargin
 from benchmarks.data import read
-from benchmarks.linear import Load, certified, fitting
+from benchmarks.linear import Load, as_array, certified, fitting
 from benchmarks.measure import Contender
 from benchmarks.table import Race
 
@@ -33,8 +33,8 @@ def machine(library: str, name: str, **parameters: Any) -> Any:
 
 def _problems(model: Any, y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """The rows, targets and multipliers of each sub-problem."""
-    spread = np.zeros((len(model.dual_coef_), len(y)))
-    spread[:, model.support_] = model.dual_coef_
+    spread = np.zeros((model.dual_coef_.shape[0], len(y)))
+    spread[:, model.support_] = as_array(model.dual_coef_)
     classes = getattr(model, "classes_", ())
     if len(classes) <= 2:
         yield np.arange(len(y)), y, spread[0]

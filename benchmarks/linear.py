@@ -23,6 +23,10 @@ TASKS = [
 ]
 
 
+def as_array(values: Any) -> np.ndarray:
+    return values.toarray() if sp.issparse(values) else values
+
+
 def fitting(make: Callable[[], Any], X: Any, y: np.ndarray, judge: Callable[[Any], Any]) -> Callable[[], Contender]:
     """A contender that fits an estimator. Ours is first fitted in full, since its code loads as it is needed."""
 
@@ -95,11 +99,11 @@ def squared_hinge(load: Load) -> Iterator[Race]:
 
 def _margins(model: Any, X: Any, y: np.ndarray) -> tuple[float, float]:
     """The margin that a model attains and, from our multipliers, half the distance between two points of the hulls."""
-    w = np.ravel(model.coef_.toarray() if sp.issparse(model.coef_) else model.coef_)
+    w = np.ravel(as_array(model.coef_))
     attained = float(np.min(y * (X @ w + model.intercept_)) / np.linalg.norm(w))
     if not hasattr(model, "certificate_"):
         return attained, np.nan
-    beta = model.dual_coef_[0]
+    beta = as_array(model.dual_coef_)[0]
     return attained, float(np.linalg.norm(X[model.support_].T @ beta) / np.abs(beta).sum())
 
 

@@ -33,9 +33,9 @@ def linear_bounds(model, X, y, weight=None):
     """The primal and dual objectives of a two-class or regression fit, after checking that the dual is feasible."""
     X, weight = dense(X).astype(np.longdouble), np.ones(len(y)) if weight is None else np.asarray(weight)
     squared, epsilon = getattr(model, "loss", "").startswith("squared"), getattr(model, "epsilon", 0.0)
-    w, b = np.ravel(model.coef_), np.ravel(model.intercept_)[0]
+    w, b = np.ravel(dense(model.coef_)), np.ravel(model.intercept_)[0]
     beta = np.zeros(len(y))
-    beta[model.support_] = model.dual_coef_[0]
+    beta[model.support_] = dense(model.dual_coef_)[0]
     if hasattr(model, "classes_"):
         y = np.where(y == model.classes_[1], 1.0, -1.0)
         slack = np.maximum(0, 1 - y * (X @ w + b))

@@ -11,11 +11,12 @@ from scipy.spatial.distance import cdist
 from sklearn import svm
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import MinMaxScaler
 
 import widemargin as wm
 from benchmarks.data import read
-from tests.judges import SQUARE, Y, assert_hulls_meet, col, noisy_classes
+from tests.judges import SQUARE, Y, assert_hulls_meet, col, dense, noisy_classes
 
 
 def tanimoto(A, B):
@@ -40,7 +41,7 @@ def rings(rows, columns=3, seed=0, noise=0.4):
 
 def assert_kernel_certified(model, K, y, tol):
     beta = np.zeros(len(y))
-    beta[model.support_] = model.dual_coef_[0]
+    beta[model.support_] = dense(model.dual_coef_)[0]
     scores, epsilon = K @ beta + model.intercept_[0], getattr(model, "epsilon", 0)
     if hasattr(model, "classes_"):
         y = 2.0 * y - 1
@@ -110,7 +111,7 @@ def test_each_kernel_matches_its_formula(kernel, store, fit_intercept):
     model = wm.SVC(kernel=kernel, gamma=0.2, coef0=1, fit_intercept=fit_intercept).fit(store(X[:100]), y)
     assert_kernel_certified(model, formula(X[:100], X[:100]), y, 1e-9)
     X[-1] = 0
-    expected = formula(X, X[model.support_]) @ model.dual_coef_[0] + model.intercept_
+    expected = formula(X, X[model.support_]) @ dense(model.dual_coef_)[0] + model.intercept_
     for rows in (X, sp.csr_matrix(X)):
         assert_allclose(model.decision_function(rows), expected, atol=1e-10)
 
@@ -306,3 +307,28 @@ def test_heart_scale(data_folder):
     model = wm.SVC(gamma="auto").fit(X, y)
     assert_allclose([model.certificate_.primal, model.intercept_[0]], [100.87729, -0.4245], atol=5e-5)
     assert (len(model.support_), (model.predict(X) == y).sum()) == (132, 234)
+
+
+def letter_counts(left, right):
+    return np.array([[sum(a.count(c) * b.count(c) for c in "abc") for b in right] for a in left], dtype=float)
+
+
+@pytest.mark.parametrize("kind", [wm.SVC, wm.SVR, wm.NuSVC, wm.OneClassSVM])
+def test_a_callable_kernel_takes_any_objects(kind):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("abc"), length)) for length in random.integers(1, 9, 60)]
+    counts = np.array([[word.count(c) for c in "abc"] for word in words])
+    y = (counts[:, 0] > counts[:, 1]).astype(int)
+    model, expected = kind(kernel=letter_counts).fit(words, y), kind(kernel="linear").fit(counts, y)
+    method = "predict" if kind is wm.SVR else "decision_function"
+    assert_allclose(getattr(model, method)(words[:7]), getattr(expected, method)(counts[:7]), atol=1e-5)
+    assert list(model.support_vectors_) == [words[row] for row in model.support_]
+    assert wm.certify(model, words, y).gap <= 1e-4
+
+
+def test_very_long_rows_give_the_same_kernel():
+    X, y = noisy_classes(400, 1600)
+    model = wm.SVC(C=10, gamma=1e-3).fit(X, y)
+    expected = rbf_kernel(X, model.support_vectors_, gamma=1e-3) @ model.dual_coef_[0] + model.intercept_
+    assert_allclose(model.decision_function(X), expected, atol=1e-9)
+    assert wm.certify(model, X, y).gap <= 1e-4

@@ -10,8 +10,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import svm
 from sklearn.datasets import load_iris
 
+import widemargin as wm
 from benchmarks.data import task
-from tests.judges import P, Y, assert_certified, clarabel_optimum, col, noisy_classes
+from tests.judges import P, Y, assert_certified, clarabel_optimum, col, dense, noisy_classes
 from tests.test_matrix import STORAGES
 from widemargin import SVC, LinearSVC
 
@@ -24,7 +25,7 @@ def linear(**parameters):
 @pytest.mark.parametrize("offset", [0, 1e5, 1.7e9])
 def test_offset(offset, store):
     model = linear().fit(store(P + offset), Y)
-    assert_allclose(model.coef_, [[1]], rtol=1e-12)
+    assert_allclose(dense(model.coef_), [[1]], rtol=1e-12)
     assert_allclose(model.intercept_, [-2 - offset], rtol=1e-12)
     assert model.certificate_.status == "optimal"
 
@@ -111,7 +112,7 @@ def test_storage_changes_nothing(store):
 
 def test_unsorted_and_repeated_sparse_entries_are_summed_in_a_copy():
     X = sp.csr_matrix(([1.0, 1, 2, 0, 4], [0, 0, 0, 1, 0], [0, 0, 1, 3, 5]), shape=(4, 2))
-    assert_allclose(linear().fit(X, Y).coef_, [[1, 0]])
+    assert_allclose(dense(linear().fit(X, Y).coef_), [[1, 0]])
     assert_array_equal(X.indices, [0, 0, 0, 1, 0])
 
 
@@ -146,3 +147,28 @@ def test_a9a(data_folder):
     model = linear().fit(X, y)
     assert_certified(model, X, y)
     assert round(model.certificate_.primal, 2) == 11433.39
+
+
+@pytest.mark.parametrize("kind", [wm.LinearSVC, wm.LogisticRegression, wm.Perceptron])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_sparsify_changes_only_the_storage(kind):
+    X, y = noisy_classes(60, 5, density=0.5)
+    model = kind(warm_start=True).fit(X, y)
+    expected, normal = model.decision_function(X), model.hyperplane_.w
+    assert sp.issparse(model.sparsify().coef_)
+    for rows in (X, X.toarray()):
+        assert_allclose(model.decision_function(rows), expected)
+    assert_allclose(model.hyperplane_.w, normal)
+    assert_allclose(model.densify().coef_, [normal])
+    assert type(model.sparsify().fit(X, y).coef_) is np.ndarray
+
+
+def test_a_sample_that_is_too_stiff_to_start_from():
+    X, y = noisy_classes(40_000, 1)
+    X = np.round(X) * 1e6
+    assert_certified(linear(C=1e6).fit(X, y), X, y)
+
+
+def test_many_columns_reuse_their_factor():
+    X, y = noisy_classes(2500, 420, noise=0.5)
+    assert_certified(linear(C=10).fit(X, y), X, y)

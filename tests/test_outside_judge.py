@@ -38,4 +38,4 @@ def test_scikit_learns_tests(tmp_path):
         [sys.executable, "-m", "pytest", *options, *selection], cwd=ROOT, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 100
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 250

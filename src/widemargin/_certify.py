@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
 from widemargin._certificate import Certificate, Status, relative_gap
-from widemargin._estimators.base import LINEAR_TOL, worst_of
+from widemargin._estimators.certified import LINEAR_TOL, worst_of
+from widemargin._estimators.dual_table import multipliers_by_task
 from widemargin._estimators.duals import with_cost
 from widemargin._estimators.kernel_choice import settled_gamma, settled_kernel
 from widemargin._estimators.kernel_svm import KERNEL_TOL
 from widemargin._estimators.parameters import check_parameters
-from widemargin._estimators.parts import final_view
+from widemargin._estimators.parts import final_view, normals_of
 from widemargin._estimators.tasks import Task
 from widemargin._estimators.training import TrainingSet
 from widemargin._kernels.functions import Kernel
@@ -27,7 +27,7 @@ from widemargin._solvers.driver import solve
 from widemargin._solvers.hulls import HullsMeet
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.problem import FREE_INTERCEPT, Problem
-from widemargin._threads import serial_blas
+from widemargin._threads import lazy, serial_blas
 from widemargin._types import Floats, Indices, Matrix
 
 _MACHINES = ("SVC", "NuSVC", "LinearSVC", "SVR", "NuSVR", "LinearSVR", "OneClassSVM")
@@ -84,9 +84,9 @@ class _Judge:
                 dict(zip(model.classes_, model.class_weight_, strict=True)) if name == "SVC" else None
             )
         self.data: TrainingSet = self.twin._training_set(X, y, sample_weight)
-        if self.data.X.shape[1] != model.n_features_in_:
+        if self.data.rows.n_columns != model.n_features_in_:
             raise ValueError(
-                f"X has {self.data.X.shape[1]} columns, but the model was fitted on {model.n_features_in_}."
+                f"X has {self.data.rows.n_columns} columns, but the model was fitted on {model.n_features_in_}."
             )
         if hasattr(model, "classes_") and not np.array_equal(model.classes_, self.twin.classes_):
             raise ValueError(
@@ -121,19 +121,18 @@ class _Judge:
             places = places if np.array_equal(index[places], support) else None
         else:  # scikit-learn numbers the rows after dropping those without weight.
             places = support if support.max() < len(index) else None
-        if places is None or (vectors.shape[0] and (sp.csr_matrix(X[index[places]]) != sp.csr_matrix(vectors)).nnz):
+        if places is None or (vectors.shape[0] and not _are_equal(X[index[places]], vectors)):
             return None
         return places
 
-    def _multipliers(self, number: int) -> tuple[Any, Floats]:
-        reader = clone(self.twin)
-        reader.dual_coef_, reader.n_support_ = _dense(self.model.dual_coef_), getattr(self.model, "n_support_", None)
-        return reader._multipliers(number)
+    @lazy
+    def _multipliers(self) -> list[tuple[Any, Floats]]:
+        return list(multipliers_by_task(self.model.dual_coef_, self.model.n_support_ if self.twin._by_pairs else None))
 
     def _beta(self, number: int, task: Task) -> Floats | None:
         if self.support is None:
             return None
-        places, multipliers = self._multipliers(number)
+        places, multipliers = self._multipliers[number]
         beta = np.zeros(len(self.data.rows))
         beta[self.support[places]] = multipliers
         return beta[task.positions]
@@ -165,12 +164,12 @@ class _Judge:
     def _model_fit(self, number: int, task: Task, beta: Floats | None) -> _Fit:
         b = float(np.broadcast_to(self.model.intercept_, len(self.tasks))[number])
         if self.kernel is None:
-            return self._linear_fit(task, np.atleast_2d(_dense(self.model.coef_))[number].astype(np.float64), b)
+            return self._linear_fit(task, normals_of(self.model)[number].astype(np.float64), b)
         if beta is not None:
             return self._fit_of(task, beta, b)
         if self.kernel.name == "precomputed" or self.model.support_vectors_.shape[0] == 0:
             raise ValueError("The model's support vectors are not among these rows.")
-        places, multipliers = self._multipliers(number)
+        places, multipliers = self._multipliers[number]
         return self._expansion_fit(
             task, self.model.support_vectors_, np.arange(len(self.model.support_))[places], multipliers, b
         )
@@ -246,5 +245,7 @@ class _Judge:
         return scale**2 * length / 2, float(lower)
 
 
-def _dense(array: Matrix) -> Floats:
-    return array.toarray() if sp.issparse(array) else np.asarray(array)
+def _are_equal(first: Matrix, second: Matrix) -> bool:
+    if sp.issparse(first) or sp.issparse(second):
+        return not (sp.csr_matrix(first) != sp.csr_matrix(second)).nnz
+    return np.array_equal(first, second)

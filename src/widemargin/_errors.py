@@ -1,5 +1,8 @@
-"""The errors and warnings that callers may want to catch by name."""
+"""The errors and warnings that callers may want to catch by name, and the way to warn."""
 
+import os
+import sys
+import warnings
 from typing import Any
 
 from widemargin._types import Floats
@@ -24,3 +27,11 @@ class NotSeparableError(ValueError):
 
 class SeparationWarning(UserWarning):
     """An unpenalised logistic fit has no finite optimum, because a hyperplane separates some of the rows."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the caller's own line, however deep the fit has gone."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and f"{os.sep}widemargin{os.sep}_" in frame.f_code.co_filename:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

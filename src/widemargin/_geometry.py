@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import norm
 
-from widemargin._inputs import describe_bad_row, label_signs, sound_sparse
+from widemargin._inputs import as_dense, describe_bad_row, label_signs, sound_sparse
 from widemargin._types import Floats, Matrix
 
 _CONVERTED_AT_ONCE = 2**20
@@ -69,7 +69,7 @@ class Hyperplane:
     def project(self, X: Matrix) -> Floats:
         """The nearest point on the hyperplane to each row. The result is dense."""
         offset = np.multiply.outer(self.signed_distance(X), self.normal)
-        return (X.toarray() if sp.issparse(X) else np.asarray(X, dtype=np.float64)) - offset
+        return as_dense(X) - offset
 
     def margin(self, X: Matrix, y: Any) -> float:
         """The least distance of a row from the hyperplane, negative if some row is on its wrong side."""

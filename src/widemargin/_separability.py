@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._certificate import Status
-from widemargin._estimators.base import warn
+from widemargin._errors import warn
 from widemargin._estimators.linear_svm import LinearSVC
 from widemargin._estimators.maximum_likelihood import infinite_coefficients
 from widemargin._estimators.parameters import check_parameters

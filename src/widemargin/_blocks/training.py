@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from widemargin._blocks.sources import RawBlock, Source
-from widemargin._inputs import NUMERIC_TYPES, class_weights, describe_bad_row, encode_labels, row_weights
+from widemargin._inputs import NUMERIC_TYPES, as_dense, class_weights, describe_bad_row, encode_labels, row_weights
 from widemargin._matrix import Rows, as_rows
 from widemargin._matrix.dense import DenseRows
 from widemargin._types import Array, Floats, Indices, Matrix
@@ -68,7 +68,7 @@ def _count(classifies: bool, block: RawBlock) -> _Count:
 
 
 def _plain_features(X: Matrix, shift: Floats) -> Rows:
-    return DenseRows.of(X.toarray() if hasattr(X, "toarray") else X, 1).shifted_by(shift)
+    return DenseRows.of(as_dense(X), 1).shifted_by(shift)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from widemargin._cli.datasets import column_of, feature_cells, spelled
 from widemargin._cli.output import check_outputs, inert, print_fields, print_json, printable
 from widemargin._cli.settings import Reading
 from widemargin._cli.sources import Source, opened
-from widemargin._estimators.base import warn
+from widemargin._errors import warn
 from widemargin._estimators.parts import split_model
 from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._files.columns import Columns

@@ -20,6 +20,7 @@ from widemargin._cli.sources import Source
 from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._files.columns import Columns
 from widemargin._files.tables import is_parquet
+from widemargin._inputs import as_dense
 from widemargin._types import Floats, Matrix
 
 
@@ -77,7 +78,7 @@ def _prepared(source: Source, encoder: TableEncoder, target: str | None) -> Iter
         cells = cells if target is None else cells[~table.is_missing[:, table.position(target)]]
         for start in range(0, len(cells), 2**14):
             rows: Matrix = encoder.transform(cells[start : start + 2**14])
-            yield rows.toarray() if hasattr(rows, "toarray") else rows
+            yield as_dense(rows)
 
 
 def _file_rows(source: Source, encoder: TableEncoder, target: str | None) -> Floats:

@@ -10,6 +10,7 @@ from widemargin._estimators.parts import (
     feature_names,
     final_view,
     hyperplane_names,
+    normals_of,
     split_model,
 )
 from widemargin._estimators.slack import slack_of_rows
@@ -55,7 +56,7 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
                 "intercept": b,
                 "coefficients": {names[k]: w[k] for k in np.argsort(-np.abs(fitted), kind="stable")[:1000]},
             }
-            for meaning, w, b, fitted in zip(meanings, weights, intercepts, np.atleast_2d(final.coef_), strict=True)
+            for meaning, w, b, fitted in zip(meanings, weights, intercepts, normals_of(final), strict=True)
         ]
     return summary
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin._cli.libsvm_flags import Flags
 from widemargin._cli.output import check_outputs
-from widemargin._estimators.base import warn
+from widemargin._errors import warn
 from widemargin._files.libsvm_text import read_libsvm_data
 from widemargin._files.streams import replacing
 from widemargin._threads import slices_of

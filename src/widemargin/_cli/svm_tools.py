@@ -12,7 +12,7 @@ from sklearn.model_selection import KFold
 import widemargin
 from widemargin._cli.libsvm_flags import Flags
 from widemargin._cli.output import check_outputs
-from widemargin._estimators.base import warn
+from widemargin._errors import warn
 from widemargin._files.libsvm_model import KERNELS, MACHINES, read_libsvm_model, write_libsvm_model
 from widemargin._files.libsvm_text import LibsvmData, read_libsvm_data
 from widemargin._files.streams import replacing

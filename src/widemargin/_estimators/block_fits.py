@@ -26,8 +26,6 @@ from widemargin._solvers.problem import Problem
 from widemargin._threads import thread_count
 from widemargin._types import Floats
 
-# Past this many rows the support vectors stay with their blocks, and the model does not list them.
-MAX_ROWS_WITH_SUPPORT = 2_000_000
 # The size of the largest working set, unless `cache_size` sets it.
 _WORKING_BYTES = 160e6
 
@@ -109,30 +107,6 @@ def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None
     model.n_iter_ = np.array(rounds) if by_pairs else max(rounds)
     model._keep_certificates([fit.certificate for fit in solutions], limits.tol)
     return solutions
-
-
-def keep_support(model: Any, data: BlockSet, solutions: list[BlockSolution], by_pairs: bool) -> None:
-    """The layout of a fit in memory. A row's class shows in the sign of its multiplier."""
-    if data.n_rows > MAX_ROWS_WITH_SUPPORT:
-        return
-    parts, count = [solution.support() for solution in solutions], len(data.counts)
-    support = np.unique(np.concatenate([ids for ids, _ in parts]))
-    table, codes = (
-        np.zeros((count - 1 if by_pairs else len(parts), len(support))),
-        np.zeros(len(support), dtype=np.intp),
-    )
-    sides = [(1, 0)] if count == 2 else list(combinations(range(count), 2))
-    for number, (ids, beta) in enumerate(parts):
-        places = np.searchsorted(support, ids)
-        if by_pairs:
-            own, other = np.where(beta[:, None] > 0, sides[number], sides[number][::-1]).T
-            table[other - (other > own), places], codes[places] = beta, own
-        else:
-            table[number, places] = beta
-    order = np.argsort(codes, kind="stable")
-    model.support_, model.dual_coef_ = support[order], table[:, order]
-    if hasattr(model, "kernel"):
-        model.n_support_ = np.bincount(codes, minlength=count if by_pairs else 1)
 
 
 def fit_nystroem(model: Any, data: BlockSet, by_pairs: bool) -> None:

@@ -7,9 +7,11 @@ import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from widemargin._blocks.training import BlockSet
-from widemargin._estimators.base import Estimator, SoftmaxClassifierMixin, warn
+from widemargin._errors import warn
+from widemargin._estimators.base import Estimator
 from widemargin._estimators.block_fits import block_classes
 from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.linear_model import SoftmaxClassifierMixin
 from widemargin._estimators.parameters import FLAG, FRACTION, NATURAL, NONE, NOT_NEGATIVE, Rule, one_of, only
 from widemargin._estimators.training import TrainingSet
 from widemargin._geometry import linear_scores
@@ -92,11 +94,15 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, SoftmaxClassif
         return priors / priors.sum()
 
     def _keep_axes(self, offsets: Floats, directions: Floats, count: int) -> None:
-        """Fisher's axes: those along which the means spread most, in units of the spread within a class."""
+        """Fisher's axes: those along which the means spread most, in units of the spread within a class.
+
+        An axis along which they do not spread at all is left out.
+        """
         roots = np.sqrt(self.priors_)[:, None]
         values, vectors = np.linalg.eigh((roots * offsets) @ (roots * directions).T)
         values, vectors = values[::-1], vectors[:, ::-1]
         values = np.where(values > 1e-14 * values[0], values, 0.0)
+        count = min(count, int(np.count_nonzero(values)) or 1)
         axes = (roots * directions).T @ vectors[:, :count] / np.sqrt(np.where(values > 0, values, np.inf)[:count])
         self.scalings_ = axes * np.where(axes[np.abs(axes).argmax(axis=0), np.arange(count)] < 0, -1, 1)
         self.explained_variance_ratio_ = values[:count] / (values.sum() or 1.0)

@@ -7,16 +7,19 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+import scipy.sparse as sp
 
 from widemargin._blocks.training import BlockSet
-from widemargin._estimators.base import LINEAR_TOL, warn
+from widemargin._errors import warn
 from widemargin._estimators.block_fits import fit_nystroem
+from widemargin._estimators.certified import LINEAR_TOL
 from widemargin._estimators.duals import Formulation, KernelSolution, with_cost
 from widemargin._estimators.kernel_choice import settled_kernel
 from widemargin._estimators.support_vectors import BorrowedRows, copy_rows, kept_rows
 from widemargin._estimators.svm import SupportVectorMachine
 from widemargin._estimators.tasks import Task, not_separable
 from widemargin._estimators.training import TrainingSet
+from widemargin._inputs import as_dense, as_objects, is_numeric_table
 from widemargin._kernels.expansion import Expansion, by_pair
 from widemargin._kernels.functions import Kernel
 from widemargin._kernels.gram import Gram
@@ -54,6 +57,18 @@ class KernelMachine(SupportVectorMachine):
     @property
     def _centres_rows(self) -> bool:
         return self.kernel != "linear" or self._centres_targets
+
+    def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
+        """The caller's own kernel may take anything, such as strings. Their numbers then stand in for rows."""
+        if not callable(self.kernel) or self._is_approximate or is_numeric_table(X):
+            return super()._weighted_rows(X, y, sample_weight, reset)
+        items = as_objects(X)
+        numbers = np.arange(len(items), dtype=np.float64)[:, None]
+        return replace(super()._weighted_rows(numbers, y, sample_weight, reset), X=items)
+
+    def _checked(self, X: Matrix) -> Matrix:
+        rows = getattr(self, "_support_rows", None)
+        return as_objects(X) if isinstance(rows, np.ndarray) and rows.dtype == object else super()._checked(X)
 
     def _formulate(self, task: Task, ids: Indices) -> Formulation:
         return with_cost(task, ids, self.fit_intercept)
@@ -142,8 +157,9 @@ class KernelMachine(SupportVectorMachine):
         self.fit_status_ = int(self.certificate_.status != "optimal")
         if hasattr(self, "classes_"):
             self.n_iter_ = np.array([solution.rounds for solution in solutions])
-        else:
-            self.n_support_ = np.array([len(self.support_)])
+        if sp.issparse(data.X):  # As in scikit-learn.
+            for name in ("dual_coef_", "coef_") if self._kernel is None else ("dual_coef_",):
+                setattr(self, name, sp.csr_matrix(getattr(self, name)))
 
     def _normal_length(self) -> float:
         return super()._normal_length() if self._kernel is None else math.sqrt(max(self._squared_length, 0.0))
@@ -161,7 +177,7 @@ class KernelMachine(SupportVectorMachine):
         if hasattr(self, "components_"):
             rows, counts, factors = self.components_, np.array([len(self.components_)]), self.component_coef_
         else:
-            rows, counts, factors = self._support_rows, self.n_support_, self.dual_coef_
+            rows, counts, factors = self._support_rows, self.n_support_, as_dense(self.dual_coef_)
         if dtype not in prepared:  # The copy of the kernel lets the entry die with the model.
             prepared[dtype] = Expansion(replace(self._kernel), rows, counts, dtype, self.cache_size * 2**20)
         scores, terms = prepared[dtype].scores(X, factors, thread_count(self.n_jobs))

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 from sklearn.base import RegressorMixin
 
-from widemargin._estimators.base import LinearClassifierMixin
 from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.linear_model import LinearClassifierMixin, SparseCoefficientsMixin
 from widemargin._estimators.parameters import FINITE_C, Rule, one_of
 from widemargin._estimators.probability import ProbabilityMixin
 from widemargin._estimators.svm import SupportVectorMachine
@@ -15,7 +15,7 @@ from widemargin._estimators.training import TrainingSet
 from widemargin._types import Floats, Matrix
 
 
-class LinearSVC(ProbabilityMixin, LinearClassifierMixin, SupportVectorMachine):
+class LinearSVC(SparseCoefficientsMixin, ProbabilityMixin, LinearClassifierMixin, SupportVectorMachine):
     """A linear support vector classifier, one class against the rest.
 
     Minimises |w|^2 / 2 + C sum(slack^2), or sum(slack) under `loss="hinge"`. `C=np.inf` is the hard margin. The

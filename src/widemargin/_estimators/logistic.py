@@ -8,19 +8,21 @@ import numpy as np
 from scipy.special import log_expit, log_softmax
 
 from widemargin._blocks.training import BlockSet
-from widemargin._estimators.base import CertifiedEstimator, SoftmaxClassifierMixin
 from widemargin._estimators.block_fits import block_likelihood
 from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.certified import CertifiedEstimator
+from widemargin._estimators.linear_model import SoftmaxClassifierMixin, SparseCoefficientsMixin
 from widemargin._estimators.maximum_likelihood import maximum_likelihood
 from widemargin._estimators.parameters import POSITIVE, Rule, one_of, only
 from widemargin._estimators.training import TrainingSet
+from widemargin._inputs import as_dense
 from widemargin._log_losses import log_loss
 from widemargin._solvers.likelihood import Likelihood
 from widemargin._solvers.logistic import LogisticSolution, solve_logistic
 from widemargin._types import Floats, Matrix
 
 
-class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
+class LogisticRegression(SparseCoefficientsMixin, SoftmaxClassifierMixin, CertifiedEstimator):
     """Logistic regression with an L2 penalty and a free intercept; multinomial for more than two classes.
 
     Minimises |w|^2 / 2 + C sum(log(1 + exp(-y f(x)))). `C=np.inf` is maximum likelihood; where that has no finite
@@ -112,7 +114,7 @@ class LogisticRegression(SoftmaxClassifierMixin, CertifiedEstimator):
         count, width = likelihood.shape
         if not self.warm_start or np.shape(getattr(self, "coef_", ())) != (count, width - 1):
             return None
-        return np.column_stack([self.coef_, (self.intercept_ + self.coef_ @ shift) * self.fit_intercept])
+        return np.column_stack([as_dense(self.coef_), (self.intercept_ + self.coef_ @ shift) * self.fit_intercept])
 
     def _keep(self, solution: LogisticSolution, shift: Floats, tol: float) -> None:
         self.__dict__.pop("_is_one_against_rest", None)

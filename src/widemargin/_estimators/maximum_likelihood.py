@@ -11,8 +11,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin._certificate import Certificate, Status
-from widemargin._errors import SeparationWarning
-from widemargin._estimators.base import warn
+from widemargin._errors import SeparationWarning, warn
 from widemargin._log_losses import SoftmaxLoss
 from widemargin._solvers.likelihood import Likelihood
 from widemargin._solvers.limits import Limits

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
+from widemargin._inputs import as_dense
 from widemargin._types import Floats, Matrix
 
 
@@ -28,10 +29,15 @@ def feature_names(model: Any) -> list[str]:
     return [f"x{column}" for column in range(final.n_features_in_)] if names is None else list(map(str, names))
 
 
+def normals_of(final: Any) -> Floats:
+    """A linear model's `coef_`, as a dense row for each hyperplane."""
+    return np.atleast_2d(as_dense(final.coef_))
+
+
 def coefficients_in_own_units(model: Any) -> tuple[Floats, Floats]:
     """A linear model's coefficients and intercepts, with a standardising step before it undone."""
     front, final = split_model(model)
-    weights, intercepts = np.atleast_2d(final.coef_).copy(), np.atleast_1d(final.intercept_).astype(np.float64)
+    weights, intercepts = normals_of(final).copy(), np.atleast_1d(final.intercept_).astype(np.float64)
     if front is not None and getattr(scaler := front[-1], "scale_", None) is not None:
         scaled = weights[:, : len(scaler.scale_)]
         scaled /= scaler.scale_

@@ -4,44 +4,30 @@ import copy
 import math
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from itertools import count, repeat
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Bunch, check_random_state
+from sklearn.utils import check_random_state
 
-from widemargin._estimators.base import Estimator, LinearClassifierMixin, warn
+from widemargin._errors import warn
+from widemargin._estimators.base import Estimator
+from widemargin._estimators.linear_model import LinearClassifierMixin, SparseCoefficientsMixin
 from widemargin._estimators.parameters import COUNT, FLAG, NONE, NOT_NEGATIVE, POSITIVE, Rule, check_parameters, only
+from widemargin._estimators.perceptron_run import Run, criterion
 from widemargin._estimators.progress import progress_display
 from widemargin._estimators.training import TrainingSet
-from widemargin._inputs import class_weights
+from widemargin._inputs import as_dense, class_weights
 from widemargin._matrix import Rows
 from widemargin._solvers.limits import Limits
-from widemargin._solvers.perceptron import Pass, perceptron_passes, total_update
+from widemargin._solvers.perceptron import Pass, perceptron_passes
 from widemargin._solvers.separation import Undecided, is_separable
 from widemargin._threads import in_parallel
-from widemargin._types import Array, Floats, Indices, Matrix
-
-_MAX_TRACE = 50_000_000
+from widemargin._types import Floats, Indices, Matrix
 
 
-@dataclass
-class _Run:
-    """The state of one class's perceptron. Each vector holds the weights and then the intercept."""
-
-    theta: Floats
-    mean: Floats
-    visits: int = 0
-    mistakes: int = 0
-    passes: int = 0
-    is_clean: bool = False
-    pocket: tuple[float, Floats] | None = None
-    history: list[Pass] = field(default_factory=list)
-
-
-class Perceptron(LinearClassifierMixin, Estimator):
+class Perceptron(SparseCoefficientsMixin, LinearClassifierMixin, Estimator):
     """Rosenblatt's perceptron, one class against the rest.
 
     It cycles through the rows, and where y (w.x + b) <= 0 adds eta0 y x to w and eta0 y to b. It stops at the first
@@ -122,7 +108,7 @@ class Perceptron(LinearClassifierMixin, Estimator):
             data = self._weighted_rows(X, y, sample_weight, reset=is_first)
             per_class = class_weights(self.class_weight, self.classes_, np.ones(len(self.classes_)))
             data = data.with_known_classes(self.classes_, per_class)
-            runs = self._first_runs(None, None, False) if is_first else [_Run(*copy.deepcopy(s)) for s in self._state]
+            runs = self._first_runs(None, None, False) if is_first else [Run(*copy.deepcopy(s)) for s in self._state]
             self._train(data, runs, 1, Limits(1.0))
         return self
 
@@ -131,10 +117,10 @@ class Perceptron(LinearClassifierMixin, Estimator):
         scores, labels = self._scores(X), np.asarray(y)
         if labels.shape != (len(scores),) or not np.isin(labels, self.classes_).all():
             raise ValueError(f"y must hold one of the classes {self.classes_.tolist()} for each row of X.")
-        signs = np.where(labels[:, None] == self.classes_[-len(self.coef_) :], 1.0, -1.0)
-        return sum(map(_criterion, (signs * scores).T, self.coef_))
+        signs = np.where(labels[:, None] == self.classes_[-scores.shape[1] :], 1.0, -1.0)
+        return sum(map(criterion, (signs * scores).T, as_dense(self.coef_)))
 
-    def _first_runs(self, coef: Any, intercept: Any, resumes: bool) -> list[_Run]:
+    def _first_runs(self, coef: Any, intercept: Any, resumes: bool) -> list[Run]:
         theta = np.zeros((len(self.classes_) if len(self.classes_) > 2 else 1, self.n_features_in_ + 1))
         if resumes and np.shape(getattr(self, "coef_", ())) == theta[:, :-1].shape:
             theta[:] = [state[0] for state in self._state]
@@ -145,12 +131,15 @@ class Perceptron(LinearClassifierMixin, Estimator):
                         f"{name} must be finite and have shape {part.shape}. Its shape is {np.shape(given)}."
                     )
                 part[:] = np.reshape(given, part.shape)
-        return [_Run(start.copy(), start.copy()) for start in theta]
+        return [Run(start.copy(), start.copy()) for start in theta]
 
     def _signs(self, data: TrainingSet, number: int) -> Floats:
         return np.where(data.target == (number if len(self.classes_) > 2 else 1), 1.0, -1.0)
 
-    def _train(self, data: TrainingSet, runs: list[_Run], max_passes: int, limits: Limits) -> None:
+    def _steps(self, data: TrainingSet, number: int) -> Floats:
+        return self.eta0 * data.weight * self._signs(data, number)
+
+    def _train(self, data: TrainingSet, runs: list[Run], max_passes: int, limits: Limits) -> None:
         if self.average and self.pocket:
             raise ValueError("Choose average or pocket, not both.")
         seed = check_random_state(self.random_state).randint(2**31) if self.shuffle else None
@@ -158,7 +147,7 @@ class Perceptron(LinearClassifierMixin, Estimator):
         with progress_display("Perceptron", bool(self.verbose)) as show:
 
             def train_one(number: int) -> None:
-                run, steps = runs[number], self.eta0 * data.weight * self._signs(data, number)
+                run, steps = runs[number], self._steps(data, number)
                 best_loss, idle, orders = math.inf, 0, _orders(len(rows), seed, run.visits)
                 run.passes = 0
                 for done in perceptron_passes(rows, steps, run.theta, self.fit_intercept, orders):
@@ -181,25 +170,16 @@ class Perceptron(LinearClassifierMixin, Estimator):
                 raise
         self._keep(data, runs)
 
-    def _record(self, run: _Run, rows: Rows, steps: Floats, done: Pass) -> None:
-        places, wrong = done.mistakes, done.order[done.mistakes]
-        run.passes, run.visits, run.mistakes = run.passes + 1, run.visits + len(rows), run.mistakes + len(places)
-        run.is_clean = len(places) == 0
+    def _record(self, run: Run, rows: Rows, steps: Floats, done: Pass) -> None:
+        run.count(done)
         if self.average:
-            this_mean = done.start + total_update(rows, steps, wrong, 1 - places / len(rows), self.fit_intercept)
-            run.mean += (this_mean - run.mean) * (len(rows) / run.visits)
-        if self.pocket:  # Counting errors takes a pass, so only the last weights and the longest-lived are tried.
-            updates = int(np.diff(places, prepend=0, append=len(rows)).argmax())
-            for theta in (done.start + total_update(rows, steps, wrong[:updates], 1.0, self.fit_intercept), run.theta):
-                errors = float(np.abs(steps) @ (steps * (rows.dot(theta[:-1]) + theta[-1]) <= 0))
-                if run.pocket is None or errors < run.pocket[0]:
-                    run.pocket = errors, theta.copy()
+            run.add_to_mean(done, rows, steps, self.fit_intercept)
+        if self.pocket:
+            run.offer_to_pocket(done, rows, steps, self.fit_intercept)
         if self.trace:
-            if (run.mistakes + run.passes) * len(run.theta) + run.passes * len(rows) > _MAX_TRACE:
-                raise ValueError(f"The trace would hold more than {_MAX_TRACE:,} numbers. Lower max_iter.")
-            run.history.append(done)
+            run.add_to_history(done)
 
-    def _keep(self, data: TrainingSet, runs: list[_Run]) -> None:
+    def _keep(self, data: TrainingSet, runs: list[Run]) -> None:
         theta = np.array([run.pocket[1] if run.pocket else run.mean if self.average else run.theta for run in runs])
         if not np.isfinite(theta).all():
             raise ValueError("The weights overflowed. Rescale X, or lower eta0.")
@@ -209,22 +189,10 @@ class Perceptron(LinearClassifierMixin, Estimator):
         self._state: list[Any] = [(run.theta, run.mean, run.visits, run.mistakes) for run in runs]
         self.__dict__.pop("trace_", None)
         if self.trace:
-            traces = [self._trace(data, run, self._signs(data, number)) for number, run in enumerate(runs)]
+            traces = [
+                run.trace(data.rows, self._steps(data, number), self.fit_intercept) for number, run in enumerate(runs)
+            ]
             self.trace_ = traces[0] if len(traces) == 1 else traces
-
-    def _trace(self, data: TrainingSet, run: _Run, signs: Floats) -> Bunch:
-        wrong = np.concatenate([done.order[done.mistakes] for done in run.history])
-        steps = (self.eta0 * data.weight * signs)[wrong]
-        updates = np.column_stack([data.rows.take(wrong).to_dense(steps), steps * self.fit_intercept])
-        path = np.vstack([run.history[0].start, updates]).cumsum(axis=0)
-        mistakes = np.array([len(done.mistakes) for done in run.history])
-        criterion = [
-            _criterion(signs * (data.rows.dot(end[:-1]) + end[-1]), end[:-1]) for end in path[mistakes.cumsum()]
-        ]
-        rows = data.rows.index[wrong]
-        return Bunch(
-            rows=rows, coef=path[:, :-1], intercept=path[:, -1], mistakes=mistakes, criterion=np.array(criterion)
-        )
 
     def _diagnosis(self, data: TrainingSet, unfinished: list[int], limits: Limits) -> str:
         start = f"The perceptron still made mistakes in pass {self.n_iter_}"
@@ -248,8 +216,3 @@ def _orders(length: int, seed: int | None, visits: int) -> Iterator[Indices]:
         return repeat(np.arange(length))
     random = np.random.default_rng([seed, visits])
     return (random.permutation(length) for _ in count())
-
-
-def _criterion(agreement: Array, w: Floats) -> float:
-    total, length = float(np.maximum(-agreement, 0).sum()), float(np.linalg.norm(w))
-    return total / length if length else math.inf if total else 0.0

@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
-from widemargin._estimators.base import LINEAR_TOL
+from widemargin._estimators.certified import LINEAR_TOL
 from widemargin._estimators.training import TrainingSet
 from widemargin._log_losses import log_loss
 from widemargin._matrix import as_rows

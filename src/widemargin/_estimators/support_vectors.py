@@ -12,7 +12,7 @@ _ALWAYS_COPIED = 2**19
 
 def copy_rows(X: Matrix, index: Indices) -> Matrix:
     rows = X[index]
-    return rows if rows.dtype == np.float32 else rows.astype(np.float64, copy=False)
+    return rows if rows.dtype in (np.float32, object) else rows.astype(np.float64, copy=False)
 
 
 def kept_rows(X: Matrix, index: Indices) -> Matrix:

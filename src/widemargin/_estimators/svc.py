@@ -1,23 +1,21 @@
 """Support vector classification by pairs of classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import ClassifierMixin
 
-from widemargin._estimators.base import labels_of
 from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.duals import Formulation, nu_classification
 from widemargin._estimators.kernel_svm import KernelMachine
+from widemargin._estimators.linear_model import labels_of
 from widemargin._estimators.probability import ProbabilityMixin
 from widemargin._estimators.tasks import Task, pairs_of_classes
 from widemargin._estimators.training import TrainingSet
 from widemargin._kernels.expansion import single_precision_error
-from widemargin._solvers.problem import Solution
 from widemargin._types import Floats, Indices, Matrix
 
 
@@ -32,11 +30,7 @@ def _sides_of_pairs(count: int) -> Matrix:
 
 
 class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
-    """One machine for each pair of classes, in LIBSVM's layout.
-
-    Support vectors are grouped by class. For classes i < j, the multipliers of i's rows are in row j - 1 of
-    `dual_coef_`, and those of j's rows in row i.
-    """
+    """One machine for each pair of classes, in LIBSVM's layout."""
 
     _by_pairs = True
 
@@ -62,7 +56,7 @@ class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
         with np.errstate(all="ignore"):
             scores, terms = self._expansion_scores(X, np.float32)
         count = len(self.classes_)
-        weights = np.array([np.abs(self._multipliers(number)[1]).sum() for number in range(scores.shape[1])])
+        weights = np.array([np.abs(beta).sum() for _, beta in self._multipliers()])
         is_sure = np.abs(scores) > single_precision_error(terms, X.shape[1], weights)
         first, second = np.triu_indices(count, 1)
         winners = np.where(is_sure, np.where(scores > 0, first, second), count)
@@ -81,28 +75,6 @@ class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
         sides = _sides_of_pairs(count)
         votes, confidence = (scores >= 0) @ sides + np.arange(count), scores @ sides
         return votes + confidence / (3 * (np.abs(confidence) + 1))
-
-    def _keep_support(
-        self, data: TrainingSet, support: Indices, tasks: Sequence[Task], solutions: Sequence[Solution]
-    ) -> None:
-        count = len(self.classes_)
-        support = support[np.argsort(data.target[support].astype(np.min_scalar_type(count)), kind="stable")]
-        self.support_ = data.rows.index[support]
-        self.n_support_ = np.bincount(data.target[support], minlength=count)
-        self.dual_coef_ = np.zeros((count - 1, len(support)))
-        place = np.empty(len(data.rows), dtype=np.intp)
-        place[support] = np.arange(len(support))
-        for (first, second), task, solution in zip(combinations(range(count), 2), tasks, solutions, strict=True):
-            used = solution.beta != 0
-            rows = task.positions[used]
-            self.dual_coef_[np.where(data.target[rows] == first, second - 1, first), place[rows]] = solution.beta[used]
-
-    def _multipliers(self, task_number: int) -> tuple[Indices, Floats]:
-        first, second = (int(side[task_number]) for side in np.triu_indices(len(self.n_support_), 1))
-        edges = np.concatenate([[0], self.n_support_.cumsum()])
-        of_first, of_second = (np.arange(edges[code], edges[code + 1]) for code in (first, second))
-        multipliers = np.concatenate([self.dual_coef_[second - 1, of_first], self.dual_coef_[first, of_second]])
-        return np.concatenate([of_first, of_second]), multipliers
 
 
 class SVC(PairwiseClassifier):

@@ -1,26 +1,33 @@
 """What all support vector machines share: tasks in, support vectors out."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from widemargin._blocks.training import BlockSet
 from widemargin._certificate import Status
-from widemargin._estimators.base import CertifiedEstimator, LinearModelMixin, warn
-from widemargin._estimators.block_fits import fit_margins, keep_support
+from widemargin._errors import warn
+from widemargin._estimators.block_fits import fit_margins
+from widemargin._estimators.certified import CertifiedEstimator
+from widemargin._estimators.dual_table import dual_table, multipliers_by_task
+from widemargin._estimators.linear_model import LinearModelMixin
 from widemargin._estimators.tasks import Task, solve_linear
 from widemargin._estimators.training import TrainingSet
+from widemargin._inputs import as_dense
 from widemargin._solvers.problem import FREE_INTERCEPT, NO_INTERCEPT, Solution, Start
-from widemargin._types import Floats, Indices
+from widemargin._types import Floats, Indices, Matrix
+
+# Past this many rows in blocks, the support vectors stay with their blocks, and the model does not list them.
+_MAX_ROWS_WITH_SUPPORT = 2_000_000
 
 
 class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
-    """Subclasses state the tasks. By default `dual_coef_` has one row for each."""
+    """Subclasses state the tasks."""
 
     support_: Indices
-    dual_coef_: Floats
+    dual_coef_: Matrix
     _by_pairs = False
 
     def _tasks(self, data: TrainingSet) -> list[Task]:
@@ -50,7 +57,7 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         return 1 / length if length else math.inf
 
     def _normal_length(self) -> float:
-        return float(np.linalg.norm(self.coef_))
+        return float(np.linalg.norm(as_dense(self.coef_)))
 
     def _fit(self, data: TrainingSet) -> None:
         tasks = self._tasks(data)
@@ -62,16 +69,16 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
     def _fit_blocks(self, data: BlockSet) -> None:
         solutions = fit_margins(self, data, self._by_pairs)
         self._keep_normals(np.array([solution.w for solution in solutions]))
-        keep_support(self, data, solutions, self._by_pairs)
+        if data.n_rows <= _MAX_ROWS_WITH_SUPPORT:
+            self._keep_support([solution.support() for solution in solutions])
 
     def _keep_normals(self, normals: Floats) -> None:
         self.coef_ = normals
 
     def _keep(self, data: TrainingSet, tasks: Sequence[Task], solutions: Sequence[Solution], tol: float) -> None:
-        is_support = np.zeros(len(data.rows), dtype=bool)
-        for task, solution in zip(tasks, solutions, strict=True):
-            is_support[task.positions[solution.beta != 0]] = True
-        self._keep_support(data, np.flatnonzero(is_support), tasks, solutions)
+        used = [np.flatnonzero(solution.beta) for solution in solutions]
+        parts = zip(tasks, solutions, used, strict=True)
+        self._keep_support([(data.rows.index[task.positions[rows]], fit.beta[rows]) for task, fit, rows in parts])
         self.intercept_ = np.array([fit.b + task.target_offset for task, fit in zip(tasks, solutions, strict=True)])
         self.n_iter_: Any = max(solution.rounds for solution in solutions)
         self._fitted_C = tasks[0].loss.C
@@ -79,25 +86,22 @@ class SupportVectorMachine(LinearModelMixin, CertifiedEstimator):
         if self.certificate_.status == Status.OPTIMAL and not data.is_trial:
             self._warn_if_degenerate(data, tasks, solutions)
 
-    def _keep_support(
-        self, data: TrainingSet, support: Indices, tasks: Sequence[Task], solutions: Sequence[Solution]
-    ) -> None:
-        self.support_ = data.rows.index[support]
-        self.dual_coef_ = np.array([solution.beta[support] for solution in solutions])
+    def _keep_support(self, parts: Sequence[tuple[Indices, Floats]]) -> None:
+        self.support_, self.dual_coef_, counts = dual_table(parts, len(self.classes_) if self._by_pairs else 0)
+        if hasattr(self, "kernel"):
+            self.n_support_ = counts
 
-    def _multipliers(self, task_number: int) -> tuple[Indices | slice, Floats]:
-        """The places in `support_` that belong to a task, and their multipliers."""
-        return slice(None), self.dual_coef_[task_number]
+    def _multipliers(self) -> Iterator[tuple[Indices | slice, Floats]]:
+        return multipliers_by_task(self.dual_coef_, self.n_support_ if self._by_pairs else None)
 
     def _starts(self, data: TrainingSet, tasks: Sequence[Task]) -> Sequence[Start | None]:
         """The last fit, if it is wanted and has the right shape. On other data it is merely a poor start."""
-        n_rows, n_columns = data.X.shape
+        n_rows, n_columns = data.X.shape[0], data.rows.n_columns
         if not self.warm_start or not hasattr(self, "support_") or len(getattr(self, "intercept_", ())) != len(tasks):
             return [None] * len(tasks)
-        normals = np.atleast_2d(vars(self).get("coef_", np.zeros((len(tasks), 0))))
+        normals = np.atleast_2d(as_dense(getattr(self, "coef_", np.zeros((len(tasks), 0)))))
         starts = []
-        for number, task in enumerate(tasks):
-            places, multipliers = self._multipliers(number)
+        for number, (task, (places, multipliers)) in enumerate(zip(tasks, self._multipliers(), strict=True)):
             beta = np.zeros(max(n_rows, self.support_.max(initial=0) + 1))
             beta[self.support_[places]] = multipliers
             w = normals[number].copy() if normals.shape[1] == n_columns else np.zeros(n_columns)

@@ -6,7 +6,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin._estimators.base import warn
+from widemargin._errors import warn
+from widemargin._estimators.parts import normals_of
 from widemargin._files.model_header import Header
 from widemargin._files.streams import PathLike, replacing
 
@@ -60,7 +61,7 @@ def export_liblinear(model: Any, path: PathLike) -> None:
             f"LIBLINEAR's format holds widemargin's LinearSVC, LinearSVR and LogisticRegression. Got {model!r}."
         )
     check_is_fitted(model)
-    weights, classes = np.column_stack([np.atleast_2d(model.coef_), model.intercept_]), getattr(model, "classes_", None)
+    weights, classes = np.column_stack([normals_of(model), model.intercept_]), getattr(model, "classes_", None)
     fields: dict[str, Any] = {"solver_type": solver, "nr_class": 2 if classes is None else len(classes)}
     if classes is not None:
         fields["label"] = Header.whole_labels(classes[::-1] if len(classes) == 2 else classes)

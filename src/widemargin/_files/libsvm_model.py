@@ -11,6 +11,7 @@ import widemargin
 from widemargin._files.libsvm_text import feature_texts, parse_rows
 from widemargin._files.model_header import Header
 from widemargin._files.streams import PathLike, replacing
+from widemargin._inputs import as_dense
 from widemargin._kernels.functions import Kernel
 from widemargin._types import Array, Floats, Indices, Matrix
 
@@ -82,8 +83,7 @@ class LibsvmModel:
                 model.probability, model._calibration = True, np.column_stack([-self.prob_a, -sign * self.prob_b])
         model._kernel = None
         if kernel == "linear":
-            parts = (model._multipliers(number) for number in range(len(self.rho)))
-            model.coef_ = np.array([model._support_rows[places].T @ beta for places, beta in parts])
+            model.coef_ = np.array([model._support_rows[places].T @ beta for places, beta in model._multipliers()])
         else:
             model._kernel = Kernel(kernel, model._gamma, model.degree, model.coef0, is_sparse=width > 512)
         return model
@@ -173,5 +173,5 @@ def write_libsvm_model(model: Any, path: PathLike, first_index: int, laplace_sca
     )
     with replacing(path) as file:
         file.write(Header.text(fields, "SV").encode())
-        for coefficients, row in zip((sign * model.dual_coef_.T).tolist(), rows, strict=True):
+        for coefficients, row in zip((sign * as_dense(model.dual_coef_).T).tolist(), rows, strict=True):
             file.write(f"{' '.join(map(repr, coefficients))} {row} \n".encode())

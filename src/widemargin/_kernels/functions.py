@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from widemargin._compiled import compiled
+from widemargin._inputs import as_dense
 from widemargin._kernels import rbf
 from widemargin._matrix import as_rows
 from widemargin._matrix.dense import DenseRows
@@ -135,7 +136,7 @@ class Kernel:
 
     def _called(self, left: Points, right: Points) -> Floats:
         values = self.source(left.values, right.values)
-        values = np.asarray(values.toarray() if sp.issparse(values) else values, dtype=np.float64)
+        values = as_dense(values).astype(np.float64, copy=False)
         if values.shape != (len(left), len(right)):
             raise ValueError(
                 f"The kernel was given {len(left)} and {len(right)} rows, and returned shape {values.shape}."

@@ -15,7 +15,7 @@ from widemargin._threads import in_parallel, lazy, slices_of
 from widemargin._types import Floats, Indices, Matrix
 
 # A value that takes fewer nanoseconds than this is computed again sooner than it is stored and fetched.
-_WORTH_CACHING = 7.0
+WORTH_CACHING = 7.0
 
 
 class Gram:
@@ -65,7 +65,7 @@ class GramView:
         self.gram, self.dtype = gram, dtype
         self.points = gram.kernel.points(gram.X, gram.index, dtype, gram.threads)
         self.cost = value_cost(self.points)
-        self.is_cached = (self.cost >= _WORTH_CACHING or gram.kernel.name == "callable") and len(self.points) > 1500
+        self.is_cached = (self.cost >= WORTH_CACHING or gram.kernel.name == "callable") and len(self.points) > 1500
         self.is_cached &= gram.kernel.name != "precomputed"
 
     @lazy

@@ -16,11 +16,15 @@ MAX_TILE_BYTES = 2**19
 _WORK_PER_THREAD = 300_000
 
 
+def dense_value_cost(n_columns: int, itemsize: int) -> float:
+    return itemsize / 4 * (0.4 + n_columns / 35)
+
+
 def value_cost(points: Points) -> float:
     """Roughly how many nanoseconds one kernel value takes."""
     values = points.values
     if not hasattr(values, "indptr"):
-        return points.terms.itemsize / 4 * (0.4 + np.shape(values)[-1] / 35) if np.ndim(values) == 2 else 5.0
+        return dense_value_cost(np.shape(values)[-1], points.terms.itemsize) if np.ndim(values) == 2 else 5.0
     return 3 + values.nnz / max(len(points), 1) / 10
 
 

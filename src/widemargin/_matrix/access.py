@@ -14,7 +14,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from widemargin._compiled import OPTIONS, inlined, prefetch
+from widemargin._compiled import OPTIONS, inlined, prefetch, strict_helper
 from widemargin._types import Floats
 
 Storage: TypeAlias = tuple[Any, ...]
@@ -112,14 +112,16 @@ def _prefetch_row(storage: Any, row: Any) -> Any:
     return dense if len(storage) == 2 else sparse
 
 
-@inlined
-def _vectorised_dot(storage: Storage, row: int, w: Floats) -> float:
+def _dot(storage: Storage, row: int, w: Floats) -> float:
     start, count = row_span(storage, row)
     total = 0.0
     for offset in range(count):
         column, value = entry(storage, start, offset)
         total += value * w[column]
     return total
+
+
+_vectorised_dot, dot_in_column_order = inlined(_dot), strict_helper(_dot)
 
 
 @inlined

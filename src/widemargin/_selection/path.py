@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 
 from widemargin._certificate import Certificate, Status
-from widemargin._estimators.base import CertifiedEstimator
+from widemargin._estimators.certified import CertifiedEstimator
 from widemargin._estimators.parameters import check_parameters
 from widemargin._estimators.slack import slack_of_rows
 from widemargin._estimators.training import TrainingSet
+from widemargin._inputs import as_dense
 from widemargin._threads import serial_blas
 from widemargin._types import Floats, Indices, Matrix
 
@@ -93,7 +94,7 @@ def _has_room_to_spare(model: Any, data: TrainingSet) -> bool:
     if not (is_classifier(model) and hasattr(model, "dual_coef_") and getattr(model, "loss", "hinge") == "hinge"):
         return False
     weight = data.weight[np.searchsorted(data.rows.index, model.support_)]
-    has_room = (np.abs(model.dual_coef_) < 0.99 * model._effective_C(data) * weight).all()
+    has_room = (np.abs(as_dense(model.dual_coef_)) < 0.99 * model._effective_C(data) * weight).all()
     return bool(has_room and model.certificate_.status == Status.OPTIMAL and model.certificate_.gap < 1e-3)
 
 

@@ -11,7 +11,8 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.model_selection import GridSearchCV, ParameterGrid, check_cv
 from sklearn.utils import assert_all_finite, indexable
 
-from widemargin._estimators.base import CertifiedEstimator, warn
+from widemargin._errors import warn
+from widemargin._estimators.certified import CertifiedEstimator
 from widemargin._estimators.parameters import FLAG, Rule, check_parameters, number, one_of
 from widemargin._estimators.progress import progress_display
 from widemargin._selection.folds import Fold, final_step

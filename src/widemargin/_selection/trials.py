@@ -14,13 +14,12 @@ from sklearn.metrics import check_scoring
 
 from widemargin._estimators.gram_store import GramStore
 from widemargin._estimators.parameters import check_parameters
+from widemargin._kernels.gram import WORTH_CACHING
+from widemargin._kernels.tiles import dense_value_cost
 from widemargin._selection.folds import Fold, final_step, rows_of
 from widemargin._selection.path import walk
 from widemargin._threads import in_parallel
 from widemargin._types import Floats, Indices, Matrix
-
-# Kernel values are kept only for rows at least this long. Shorter ones are quicker to compute again.
-_CACHED_ROW_LENGTH = 230
 
 
 class Scoring:
@@ -127,7 +126,7 @@ class Trials:
         kernel = getattr(path.final, "kernel", "linear")
         if self.prefix or kernel in ("linear", "precomputed"):
             return False
-        is_dear = callable(kernel) or np.shape(self.X)[-1] >= _CACHED_ROW_LENGTH
+        is_dear = callable(kernel) or dense_value_cost(np.shape(self.X)[-1], 4) >= WORTH_CACHING
         return is_dear and (callable(kernel) or kernel == "tanimoto" or path.final.gamma != "scale")
 
     def _fold(self, path: Path, split: int) -> Fold:

@@ -50,20 +50,28 @@ class Bracket:
     def solution(self, tol: float, otherwise: Status, rounds: int) -> Solution:
         """The answer in the caller's coordinates, with both bounds computed from the very numbers returned."""
         problem, loss = self.problem, self.problem.loss
-        w, b, residual, beta = self.w, self.b, self.residual, self.beta
-        if problem.has_free_intercept:
-            reach = loss.cap * loss.weight
-            beta = exactly_balanced(beta, reach)
-            if not loss.squared and not _pins_intercept(beta, reach):
-                move = loss.best_intercept(residual)
-                _, w, b, residual = self._cheapest_scaling(w, b + move, residual - move)
+        w, b, residual, (beta, dual) = self.w, self.b, self.residual, self._final_multipliers()
+        if problem.has_free_intercept and not loss.squared and not _pins_intercept(beta, loss.cap * loss.weight):
+            move = loss.best_intercept(residual)
+            _, w, b, residual = self._cheapest_scaling(w, b + move, residual - move)
         # Undoing the shift rounds the intercept, which matters under a large offset.
         carried = problem.rows.shift.astype(np.longdouble) @ w if problem.rows.shift.any() else np.longdouble(0)
         intercept = float(b - carried)
         primal = problem.penalty(w, b) + loss.total(residual - float(intercept + carried - b))
-        dual = problem.dual(beta, problem.rows.combine(beta))
         status = Status.OPTIMAL if relative_gap(primal, dual) <= tol else otherwise
         return Solution(w, intercept, residual, beta, Certificate(float(primal), dual, status), rounds)
+
+    def _final_multipliers(self) -> tuple[Floats, float]:
+        """Exactly feasible ones, with their objective. Any that only rounding keeps off a bound is put on it."""
+        problem, reach, size = self.problem, self.problem.loss.cap * self.problem.loss.weight, np.abs(self.beta)
+        dust = 1e-12 * np.minimum(reach, size.max())
+        tidy = np.where(size < dust, 0.0, np.copysign(np.where(size > reach - dust, reach, size), self.beta))
+        for choice in (tidy, self.beta):
+            beta = exactly_balanced(choice, reach) if problem.has_free_intercept else choice
+            dual = problem.dual(beta, problem.rows.combine(beta))
+            if dual >= self.dual * (1 - 1e-13) or np.array_equal(tidy, self.beta):
+                break
+        return beta, dual
 
     def _cheapest_scaling(self, w: Floats, b: float, residual: Floats) -> tuple[float, Floats, float, Floats]:
         """A separating model can be stretched until no row has slack. With a large C, even rounding error is dear."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin._compiled import WORK_PER_CALL, compiled, strict_helper
+from widemargin._compiled import WORK_PER_CALL, compiled
 from widemargin._matrix import Rows
-from widemargin._matrix.access import Storage, add_row, entry, prefetch_row, row_dot, row_span
+from widemargin._matrix.access import Storage, add_row, dot_in_column_order, prefetch_row, row_dot
 from widemargin._threads import slices_of
 from widemargin._types import EPSILON, Floats, Indices
 
@@ -56,16 +56,6 @@ def total_update(
     return np.append(rows.take(positions).combine(steps), steps.sum() * fit_intercept)
 
 
-@strict_helper
-def _dot_in_column_order(storage: Storage, row: int, w: Floats) -> float:
-    start, count = row_span(storage, row)
-    total = 0.0
-    for offset in range(count):
-        column, value = entry(storage, start, offset)
-        total += value * w[column]
-    return total
-
-
 @compiled
 def _visit(
     storage: Storage,
@@ -91,7 +81,7 @@ def _visit(
         score = row_dot(storage, row, theta) + theta[last]
         # Dense and sparse rows are summed in different orders. Where that could change the sign, both use the same.
         if abs(score) <= 2 * EPSILON * last * longest_row * length:
-            score = _dot_in_column_order(storage, row, theta) + theta[last]
+            score = dot_in_column_order(storage, row, theta) + theta[last]
         if not (score > 0 if step > 0 else score < 0):
             add_row(storage, row, step, theta)
             theta[last] += step if fit_intercept else 0.0

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from scipy import linalg
 from scipy.optimize import linprog
 
+from widemargin._inputs import as_dense
 from widemargin._losses import MarginLoss
 from widemargin._matrix import Rows, as_rows
 from widemargin._solvers.driver import solve
@@ -156,7 +157,7 @@ def _null_space(A: Matrix, noise: float) -> Matrix:
     triangle: Any = np.zeros((0, len(touched)))
     for part in slices_of(A.shape[0], max(2 * len(touched), 1024)):
         tile = A[part][:, touched]
-        triangle = np.linalg.qr(np.vstack([triangle, tile.toarray() if sp.issparse(tile) else tile]), mode="r")
+        triangle = np.linalg.qr(np.vstack([triangle, as_dense(tile)]), mode="r")
     triangle, order = linalg.qr(triangle, mode="r", pivoting=True, check_finite=False)
     rank = int(np.sum(np.abs(triangle.diagonal()) > noise * np.sqrt(A.shape[0])))
     cancelling = -linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:], check_finite=False)

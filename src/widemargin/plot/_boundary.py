@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import _safe_indexing
 
-from widemargin._estimators.parts import final_view, split_model
+from widemargin._estimators.parts import final_view, normals_of, split_model
 from widemargin._estimators.slack import agreement_of_rows
 from widemargin._types import Array, Floats, Mask, Matrix
 from widemargin.plot import _canvas as canvas
@@ -105,9 +105,9 @@ def _side_view(ax: Axes, model: Any, X: Matrix, y: Array, is_support: Mask, clas
     if len(classes) == 2:
         sides = np.where(y == classes[1], 1.0, -1.0)
         is_linear = hasattr(final, "hyperplane_")
-        unit = 1 / float(np.linalg.norm(final.coef_)) if is_linear else getattr(final, "margin_", 1.0)
+        unit = 1 / float(np.linalg.norm(normals_of(final))) if is_linear else getattr(final, "margin_", 1.0)
         unit = unit if np.isfinite(unit) else 1.0
-        normal = final.coef_[0] if is_linear else data.T @ (sides * agreement - np.mean(sides * agreement))
+        normal = normals_of(final)[0] if is_linear else data.T @ (sides * agreement - np.mean(sides * agreement))
         y_label = "signed distance from the boundary" + ("" if is_linear else ", in the kernel's space")
     else:
         sides, unit, normal, y_label = np.ones(len(y)), 1.0, None, "score of the row's own class in its closest contest"

@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from matplotlib.axes import Axes
 
+from widemargin._inputs import as_dense
 from widemargin._types import Array, Floats, Indices, Matrix
 
 # Okabe and Ito's colours, which people with any common colour blindness can tell apart. Shapes repeat the message.
@@ -113,7 +114,7 @@ def numeric(X: Matrix) -> Matrix:
 
 
 def dense(X: Matrix) -> Floats:
-    return X.toarray() if sp.issparse(X) else np.asarray(X, dtype=np.float64)
+    return as_dense(X).astype(np.float64, copy=False)
 
 
 def leading_direction(X: Matrix, apart_from: Floats | None) -> Floats:

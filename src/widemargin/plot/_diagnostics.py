@@ -50,7 +50,7 @@ def coefficients(
     ax, (front, final) = canvas.axes(ax), parts.split_model(model)
     if not hasattr(final, "coef_"):
         raise ValueError("coefficients needs a fitted linear model.")
-    weights, names = np.atleast_2d(final.coef_), parts.feature_names(model) if feature_names is None else feature_names
+    weights, names = parts.normals_of(final), parts.feature_names(model) if feature_names is None else feature_names
     labels = [
         canvas.plain(label, 18) for label in (getattr(final, "classes_", []) if class_names is None else class_names)
     ]

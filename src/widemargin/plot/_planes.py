@@ -11,6 +11,7 @@ from scipy.spatial import ConvexHull
 from widemargin._errors import NotSeparableError
 from widemargin._estimators.svc import SVC
 from widemargin._geometry import Hyperplane
+from widemargin._inputs import as_dense
 from widemargin._types import Array, Floats, Matrix
 from widemargin.plot import _canvas as canvas
 from widemargin.plot._canvas import COLOURS, INK, LINES
@@ -75,8 +76,9 @@ def hulls(X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
     try:
         model = SVC(kernel="linear", C=np.inf).fit(data, labels)
         weights: Floats = np.zeros(len(labels))
-        weights[model.support_] = 2 * np.abs(model.dual_coef_[0]) / np.abs(model.dual_coef_).sum()
-        normal, is_apart = model.coef_[0], True
+        sizes = np.abs(as_dense(model.dual_coef_)[0])
+        weights[model.support_] = 2 * sizes / sizes.sum()
+        normal, is_apart = as_dense(model.coef_)[0], True
     except NotSeparableError as error:
         weights, is_apart = error.hull_weights, False
         normal = np.ravel(data[is_positive].mean(axis=0) - data[~is_positive].mean(axis=0))
