@@ -21,6 +21,7 @@ SUITES = {
     "search-linear": search.linear,
     "search-rbf": search.rbf,
     "probability": search.probability,
+    "probability-cost": partial(search.probability, against_plain_fit=True),
     "small": small.fits,
     "start-up": small.start_up,
     "read": small.reading,

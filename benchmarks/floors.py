@@ -1,41 +1,64 @@
-"""Each task's distance from its floor, and the gain from all cores: python -m benchmarks.floors [FOLDER]"""
+"""Each task's distance from its floor, gain from all cores, and growth: python -m benchmarks.floors [FOLDER]"""
 
 import sys
 import timeit
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
 import widemargin
 from benchmarks import data, kernel, linear
+from benchmarks.measure import measure
 
 
-def seconds(action: object, repeat: int) -> float:
-    return min(timeit.repeat(action, number=1, repeat=repeat))
+def seconds(action: Callable[[], Any]) -> float:
+    return min(timeit.repeat(action, number=1, repeat=9))
 
 
-def timings(model: object, X: object, y: np.ndarray, repeat: int) -> tuple[float, float]:
-    """On one thread, and on all."""
-    model.fit(X[::5], y[::5])
-    return tuple(seconds(lambda jobs=jobs: model.set_params(n_jobs=jobs).fit(X, y), repeat) for jobs in (1, None))
+def pass_bytes(X: Any, _model: Any) -> float:
+    return X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes
 
 
-folder = Path(sys.argv[1]) if sys.argv[1:] else None
-large, square = np.ones((50_000, 1000)), np.ones((2000, 2000), np.float32)
-bandwidth = large.nbytes / seconds(lambda: large @ large[0], 5)
-rate = 2 * 2000**3 / seconds(lambda: square @ (square + 0), 5)
-print(f"Memory bandwidth {bandwidth / 1e9:.0f} GB/s; float32 matrix product {rate / 1e9:.0f} GFLOP/s.\n")
-print("| task | times the floor | gain from all cores |\n|---|---|---|")
-for name, C in linear.TASKS:
-    X, y = data.task(name, folder)
-    one, every = timings(widemargin.LinearSVC(loss="hinge", C=C), X, y, 1 if X.size > 5e6 else 3)
-    size = X.data.nbytes + X.indices.nbytes if sp.issparse(X) else X.nbytes
-    print(f"| linear: {name}, C = {C} | {every / (size / bandwidth):.0f} | {one / every:.1f} |", flush=True)
-for name, C in kernel.TASKS:
-    X, y = data.task(name, folder)
-    model = kernel.machine("widemargin", name, C=C)
-    one, every = timings(model, X, y, 1)
-    # With many classes, a support vector needs values against its own class and those that it supports against.
-    values = (np.count_nonzero(model.dual_coef_) + len(model.support_)) * len(y) / (len(model.dual_coef_) + 1)
-    print(f"| kernel: {name} | {every / (2 * X.shape[1] * values / rate):.1f} | {one / every:.1f} |", flush=True)
+def kernel_row_flops(X: Any, model: Any) -> float:
+    """With many classes, a support vector needs values against its own class and those that it supports against."""
+    segments = np.count_nonzero(model.dual_coef_) + len(model.support_)
+    return 2 * X.size * segments / (len(model.dual_coef_) + 1)
+
+
+def print_row(
+    title: str, make: Callable[..., Any], X: Any, y: np.ndarray, work: Callable[..., float], rate: float
+) -> None:
+    tenth = np.sort(np.random.default_rng(0).permutation(len(y))[: len(y) // 10])
+    whole, alone, small = (
+        measure(linear.fitting(partial(make, n_jobs=jobs), rows, labels, partial(work, X)), limit=None)
+        for jobs, rows, labels in ((None, X, y), (1, X, y), (None, X[tenth], y[tenth]))
+    )
+    cells = [
+        f"{whole.seconds / (whole.quality / rate):.3g}",
+        f"{alone.seconds / whole.seconds:.1f}",
+        f"{small.seconds:.2g} → {whole.seconds:.2g}",
+        f"{small.megabytes:.0f} → {whole.megabytes:.0f}",
+    ]
+    print("|", " | ".join([title, *cells]), "|", flush=True)
+
+
+def machine_rates() -> tuple[float, float]:
+    large, (left, right) = np.ones((50_000, 1000)), np.ones((2, 2000, 2000), np.float32)
+    return large.nbytes / seconds(lambda: large @ large[0]), 2 * 2000**3 / seconds(lambda: left @ right)
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]) if sys.argv[1:] else None
+    bandwidth, flop_rate = machine_rates()
+    print(f"Memory bandwidth {bandwidth / 1e9:.0f} GB/s; float32 matrix product {flop_rate / 1e9:.0f} GFLOP/s.\n")
+    print("| task | times the floor | gain from all cores | s, a tenth → all rows | MB |\n" + "|---" * 5 + "|")
+    for name, C in linear.TASKS:
+        make = partial(widemargin.LinearSVC, loss="hinge", C=C)
+        print_row(f"linear: {name}, C = {C}", make, *data.task(name, folder), pass_bytes, bandwidth)
+    for name, C in kernel.TASKS:
+        make = partial(kernel.machine, "widemargin", name, C=C)
+        print_row(f"RBF: {name}", make, *data.task(name, folder), kernel_row_flops, flop_rate)

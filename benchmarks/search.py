@@ -55,7 +55,7 @@ def rbf(load: Load) -> Iterator[Race]:
         yield Race(name, partial(_path_search, widemargin.SVC(), X, y), peers, _score, lambda best, _: _score(best))
 
 
-def probability(load: Load) -> Iterator[Race]:
+def probability(load: Load, against_plain_fit: bool = False) -> Iterator[Race]:
     for name, kernel in (
         ("spam", "rbf"),
         ("letter", "rbf"),
@@ -72,4 +72,5 @@ def probability(load: Load) -> Iterator[Race]:
             fitting(partial(library.SVC, kernel=kernel, probability=True), X, y, judge) for library in (widemargin, svm)
         )
         plain = fitting(partial(widemargin.SVC, kernel=kernel), X, y, lambda _: "")
-        yield Race(f"{name}, {kernel}", ours, {"our plain fit": plain, "scikit-learn": peer}, str, lambda loss, _: loss)
+        peers = {"our plain fit": plain} if against_plain_fit else {"scikit-learn": peer}
+        yield Race(f"{name}, {kernel}", ours, peers, str, lambda loss, _: loss)

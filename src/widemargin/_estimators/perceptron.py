@@ -1,6 +1,5 @@
 """The perceptron."""
 
-import copy
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -108,7 +107,7 @@ class Perceptron(SparseCoefficientsMixin, LinearClassifierMixin, Estimator):
             data = self._weighted_rows(X, y, sample_weight, reset=is_first)
             per_class = class_weights(self.class_weight, self.classes_, np.ones(len(self.classes_)))
             data = data.with_known_classes(self.classes_, per_class)
-            runs = self._first_runs(None, None, False) if is_first else [Run(*copy.deepcopy(s)) for s in self._state]
+            runs = self._first_runs(None, None, False) if is_first else self._resumed_runs()
             self._train(data, runs, 1, Limits(1.0))
         return self
 
@@ -132,6 +131,10 @@ class Perceptron(SparseCoefficientsMixin, LinearClassifierMixin, Estimator):
                     )
                 part[:] = np.reshape(given, part.shape)
         return [Run(start.copy(), start.copy()) for start in theta]
+
+    def _resumed_runs(self) -> list[Run]:
+        """Copies, so that a failed pass changes nothing."""
+        return [Run(theta.copy(), mean.copy() if self.average else mean, *rest) for theta, mean, *rest in self._state]
 
     def _signs(self, data: TrainingSet, number: int) -> Floats:
         return np.where(data.target == (number if len(self.classes_) > 2 else 1), 1.0, -1.0)
