@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 
 import widemargin as wm
-from tests.judges import assert_certified, assert_hulls_meet, noisy_classes
+from tests.judges import assert_certified, assert_hulls_meet, linear_bounds, noisy_classes
 from tests.test_kernels import rings
 
 X, LABELS = noisy_classes(40_000, 6)
@@ -200,3 +201,34 @@ def test_nystroem_keeps_to_its_memory_budget():
     tracemalloc.stop()
     assert model.certificate_.status == "optimal"
     assert peak < 60 * 2**20  # The features would take 160 MB.
+
+
+@pytest.mark.parametrize("n_rows", [2000, 40_000])
+@pytest.mark.parametrize(("offset", "C"), [(1e6, 1e9), (1e9, 1e9), (1e9, np.inf)])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_certificate_is_for_the_rounded_intercept(n_rows, offset, C):
+    rows, y = noisy_classes(n_rows, 3, noise=0)
+    rows += offset
+    model = wm.SVC(kernel="linear", C=C).fit(da.from_array(rows, chunks=(n_rows // 4, 3)), y)
+    judges_rounding = C * offset * np.abs(model.coef_).sum() * float(np.finfo(np.longdouble).eps) if np.inf > C else 0
+    bounds = model.certificate_.primal, model.certificate_.dual
+    assert_allclose(bounds, linear_bounds(model, rows, y), rtol=1e-7, atol=judges_rounding)
+
+
+def test_support_vectors_of_negligible_weight_stay_with_their_class():
+    y, weight = np.where(X[:, 3] > 51, 2, LABELS), np.where(np.arange(40_000) % 50, 1, 1e-20)
+    model = wm.SVC(kernel="linear").fit(da.from_array(X, chunks=CHUNKS), y, weight)
+    assert_array_equal(y[model.support_], np.repeat([0, 1, 2], model.n_support_))
+
+
+def test_landmarks_are_rows_and_a_callable_has_one_thread():
+    callers = set()
+
+    def kernel(left, right):
+        callers.add(threading.get_ident())
+        return rbf_kernel(left, right)
+
+    rows, y, _ = rings(3000)
+    model = wm.SVC(kernel=kernel, n_components=20, cache_size=1, n_jobs=2).fit(rows + 0.1, y)
+    assert {*map(tuple, model.components_)} <= {*map(tuple, rows + 0.1)}
+    assert len(callers) == 1

@@ -15,6 +15,11 @@ from benchmarks.data import task
 from tests.judges import P, Y, assert_certified, clarabel_optimum, col, dense, noisy_classes
 from tests.test_matrix import STORAGES
 from widemargin import SVC, LinearSVC
+from widemargin._certificate import Status
+from widemargin._losses import MarginLoss
+from widemargin._matrix import as_rows
+from widemargin._solvers.bracket import Bracket
+from widemargin._solvers.problem import Iterate, Problem
 
 
 def linear(**parameters):
@@ -172,3 +177,20 @@ def test_a_sample_that_is_too_stiff_to_start_from():
 def test_many_columns_reuse_their_factor():
     X, y = noisy_classes(2500, 420, noise=0.5)
     assert_certified(linear(C=10).fit(X, y), X, y)
+
+
+def test_support_vectors_are_withheld_once_any_of_them_is_overwritten():
+    X, y = noisy_classes(40_000, 40)
+    model = linear().fit(X, y)
+    X[model.support_[1], 0] += 1
+    with pytest.raises(AttributeError, match="X has changed"):
+        model.support_vectors_  # noqa: B018
+
+
+def test_a_solver_that_lies_is_not_believed():
+    problem = Problem(as_rows(P), MarginLoss(2.0 * Y - 1, np.ones(4), C=0.1))
+    bracket = Bracket(problem)
+    bracket.offer(Iterate(np.zeros(1), 0.0, np.zeros(4), np.array([0, -0.5, 0.5, 0]), np.ones(1)))
+    proof = bracket.solution(1e-6, Status.STALLED, 1).certificate
+    assert proof.dual <= linear(C=0.1).fit(P, Y).certificate_.primal <= proof.primal
+    assert proof.status == "stalled"

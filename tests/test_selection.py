@@ -124,3 +124,12 @@ def test_few_rows_and_failed_fits():
     assert search.best_params_ == {"C": 1}
     with pytest.raises(wm.NotSeparableError):
         clone(search).set_params(error_score="raise").fit(*noisy_classes(100, 2))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_path_does_not_inherit_single_precision_error(seed):
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(2500, 3))
+    y = X[:, 0] * X[:, 1] + 0.02 * random.normal(size=2500) > 0
+    for model in wm.regularization_path(wm.SVC(gamma=1.0), X, y, np.logspace(-2, 6, 9)).models:
+        assert_allclose(model.certificate_.primal, wm.certify(model, X, y).primal, rtol=1e-7)

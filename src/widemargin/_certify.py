@@ -13,7 +13,7 @@ from widemargin._certificate import Certificate, Status, relative_gap
 from widemargin._estimators.certified import LINEAR_TOL, worst_of
 from widemargin._estimators.dual_table import multipliers_by_task
 from widemargin._estimators.duals import with_cost
-from widemargin._estimators.kernel_choice import settled_gamma, settled_kernel
+from widemargin._estimators.kernel_choice import scale_gamma, settled_kernel, total_variance
 from widemargin._estimators.kernel_svm import KERNEL_TOL
 from widemargin._estimators.parameters import check_parameters
 from widemargin._estimators.parts import final_view, normals_of
@@ -107,7 +107,7 @@ class _Judge:
             self.twin.gamma = self.model._gamma
         elif self.twin.gamma == "scale":  # scikit-learn counts every row once, whatever its weight.
             ones = np.ones(self.data.X.shape[0])
-            self.twin.gamma = settled_gamma("scale", TrainingSet.of(self.data.X, ones, ones, 1, centre=True))
+            self.twin.gamma = scale_gamma(total_variance(TrainingSet.of(self.data.X, ones, ones, 1, centre=True)))
         return settled_kernel(self.twin, self.data, may_centre=False)
 
     def _support_rows(self) -> Indices | None:

@@ -15,16 +15,17 @@ from widemargin._blocks.working_set import Piece, WorkingSet
 from widemargin._certificate import Certificate, Status, relative_gap
 from widemargin._losses import exactly_balanced
 from widemargin._solvers.limits import Limits
-from widemargin._solvers.problem import FREE_INTERCEPT, Solution
-from widemargin._types import Floats, Indices
+from widemargin._solvers.problem import FREE_INTERCEPT, Solution, unshifted_intercept
+from widemargin._types import EPSILON, Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
 class BlockSolution:
-    """In the coordinates of the shifted blocks. `support` takes one more pass, so it is left to be asked for."""
+    """For the blocks' own columns, unshifted. `support` takes one more pass, so it is left to be asked for."""
 
     w: Floats
     b: float
+    squared_length: float
     certificate: Certificate
     rounds: int
     support: Callable[[], tuple[Indices, Floats]]
@@ -38,21 +39,46 @@ def solve_on_blocks(shards: Shards, limits: Limits) -> BlockSolution:
         sample = WorkingSet.of(shards, shards.map(_sample, fraction))
         fit = sample.solve(limits if is_whole else limits.for_step(1e-3))
         if is_whole:
-            support = partial(_joined, shards, partial(list, [sample.support(fit.beta)]))
-            return BlockSolution(fit.w, fit.b, fit.certificate, fit.rounds, support)
+            best = Round(
+                fit.certificate.primal, fit.w, fit.b, fit.certificate.dual, partial(list, [sample.support(fit.beta)])
+            )
+            return _solution(shards, best, limits.tol, fit.certificate.status, fit.rounds)
         best = Round(math.inf, fit.w, fit.b, 0.0, list)
         rounds = _rounds(shards, sample, fit, limits, lambda: best)
         del sample, fit
-        count, gap, stopped_by = 0, 1.0, None
+        count, stopped_by = 0, None
         for found in rounds:
             best = best.improved_by(found)
             count, gap = count + 1, relative_gap(best.primal, best.dual)
             stopped_by = limits.after_round(count, gap)
             if stopped_by or gap <= min(0.9 * limits.tol, 1e-8 if shards.loss.is_hard else 1):
                 break
-    status = Status.OPTIMAL if gap <= limits.tol else stopped_by or Status.STALLED
-    certificate = Certificate(best.primal, best.dual, status)
-    return BlockSolution(best.w, best.b, certificate, count, partial(_joined, shards, best.support))
+        return _solution(shards, best, limits.tol, stopped_by, count)
+
+
+def _solution(shards: Shards, best: Round, tol: float, stopped_by: Status | None, rounds: int) -> BlockSolution:
+    """Undoing a large shift rounds the intercept. Where that could show in the objective, a pass measures it again."""
+    loss, w, b, primal = shards.loss, best.w, best.b, best.primal
+    error = EPSILON * abs(float(shards.shift @ shards.outward(w)))
+    if error * loss.C * shards.total_weight > 1e-3 * tol * primal:
+        models = [(scale * w, scale * b) for scale in (1.0, 1 + 4 * error + 1e-12)]  # Stretching clears the margin.
+        rounded = [
+            (shards.outward(w), b + unshifted_intercept(shards.outward(w), b, shards.shift)[1]) for w, b in models
+        ]
+        primals = sum(shards.map(_losses, rounded)) + np.array([shards.penalty(*model) for model in models])
+        (w, b), primal = models[primals.argmin()], float(primals.min())
+    otherwise = Status.STALLED if stopped_by in (None, Status.OPTIMAL) else stopped_by
+    certificate = Certificate(
+        primal, best.dual, Status.OPTIMAL if relative_gap(primal, best.dual) <= tol else otherwise
+    )
+    intercept = unshifted_intercept(shards.outward(w), b, shards.shift)[0]
+    return BlockSolution(
+        shards.outward(w), intercept, float(w @ w), certificate, rounds, partial(_joined, shards, best.support)
+    )
+
+
+def _losses(shard: Shard, models: list[tuple[Floats, float]]) -> Floats:
+    return np.array([shard.problem.loss.total(shard.problem.residual(w, b)) for w, b in models])
 
 
 def _rounds(
@@ -80,4 +106,5 @@ def _sample(shard: Shard, fraction: float) -> Piece:
 def _joined(shards: Shards, support: Callable[[], list[Support]]) -> tuple[Indices, Floats]:
     nothing = np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros(0)
     ids, beta, reach = (np.concatenate(parts) for parts in zip(nothing, *support(), strict=True))
-    return ids, exactly_balanced(beta, reach) if shards.intercept_freedom == FREE_INTERCEPT else beta
+    beta = exactly_balanced(beta, reach) if shards.intercept_freedom == FREE_INTERCEPT else beta
+    return ids[beta != 0], beta[beta != 0]

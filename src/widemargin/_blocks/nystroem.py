@@ -1,7 +1,7 @@
 """Nyström's approximation: the kernel's values against a few landmark rows, whitened, serve as features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -92,7 +92,7 @@ def _candidates(count: int, n_rows: int, seed: int, block: Block) -> tuple[Float
     keys = (block.ids.astype(np.uint64) + np.uint64(seed)) * np.uint64(0x9E3779B97F4A7C15)
     keys = ((keys ^ keys >> np.uint64(32)) * np.uint64(0xD6E8FEB86659FD93)) / 2.0**64
     chosen = np.flatnonzero(keys < (2 * count + 50) / n_rows)
-    return keys[chosen], block.rows.take(chosen).to_dense() + block.rows.shift
+    return keys[chosen], block.rows.take(chosen).to_dense()
 
 
 def _itself(block: Block) -> Block:
@@ -100,5 +100,6 @@ def _itself(block: Block) -> Block:
 
 
 def random_rows(data: BlockSet, count: int, seed: int) -> Floats:
-    keys, rows = zip(*data.each(_itself, partial(_candidates, count, int(data.counts.sum()), seed)), strict=True)
+    unshifted = replace(data, encoding=replace(data.encoding, shift=np.zeros(data.source.n_columns)))
+    keys, rows = zip(*unshifted.each(_itself, partial(_candidates, count, int(data.counts.sum()), seed)), strict=True)
     return np.concatenate(rows)[np.argsort(np.concatenate(keys))[:count]]

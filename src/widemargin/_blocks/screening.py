@@ -63,10 +63,9 @@ def screened_rounds(shards: Shards, working: WorkingSet, fit: Solution, limits: 
         steps = _likely_steps(working, fit.residual, limits, seed) if is_wary else []
         reach, most = _reach(working, _distances(working.problem, fit.residual, steps), budget)
         anchor = _Anchor(shards.outward(w), b, reach, most, [(shards.outward(dw), db) for dw, db in steps], seed)
-        primal = working.problem.penalty(w, b)
         del working
         surveys = shards.map(_survey, anchor)
-        primal += sum(survey.loss for survey in surveys)
+        primal = shards.penalty(w, b) + sum(survey.loss for survey in surveys)
         yield Round(primal, w, b, dual, support)
 
         fetched = _gathered(shards, surveys)

@@ -52,6 +52,8 @@ class Shards:
     build: Callable[[RawBlock], Shard | None]
     loss: MarginLoss
     intercept_freedom: float
+    shift: Floats
+    total_weight: float
     n_rows: int
     n_columns: int
     threads: int
@@ -71,6 +73,9 @@ class Shards:
     def map(self, function: Callable[..., Result], *arguments: Any) -> list[Result]:
         results = self.source.map(partial(_on_shard, self.build, function, arguments))
         return [result for result in results if result is not None]
+
+    def penalty(self, w: Floats, b: float) -> float:
+        return 0.5 * (float(w @ w) + (b * b / self.intercept_freedom if self.intercept_freedom else 0.0))
 
     def outward(self, w: Floats) -> Floats:
         return w if self.basis is None else self.basis @ w

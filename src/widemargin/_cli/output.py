@@ -15,8 +15,9 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 
 
 class ExitCode(IntEnum):
+    """Typer itself exits with 2 on bad usage."""
+
     BAD_INPUT = 1
-    BAD_USAGE = 2
     NOT_SEPARABLE = 3
     INTERRUPTED = 130
 

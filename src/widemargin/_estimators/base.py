@@ -16,7 +16,7 @@ from widemargin._estimators.parameters import Rule, check_parameters
 from widemargin._estimators.training import TrainingSet
 from widemargin._inputs import NUMERIC_TYPES, row_weights, sound_sparse
 from widemargin._threads import serial_blas, thread_count
-from widemargin._types import Matrix
+from widemargin._types import Floats, Matrix
 
 _NEEDS_MEMORY = (
     "This {} needs its rows in memory. On Dask, use a linear SVC or SVR, or one with n_components, "
@@ -72,16 +72,19 @@ class Estimator(BaseEstimator):
             X, y = validate_data(
                 self, sound_sparse(X), y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
             )
-            block_bytes = min(2**24, getattr(self, "cache_size", 2000) * 2**20 / 8 / thread_count(self.n_jobs))
+            threads = 1 if callable(getattr(self, "kernel", None)) else thread_count(self.n_jobs)
+            block_bytes = min(2**24, getattr(self, "cache_size", 2000) * 2**20 / 8 / threads)
             width = X.shape[1] + 20  # A pass makes about this many numbers for each row.
             weight = None if sample_weight is None else row_weights(sample_weight, len(y))
-            source = LocalSource(X, y, weight, thread_count(self.n_jobs), max(64, int(block_bytes / 8 / width)))
+            source = LocalSource(X, y, weight, threads, max(64, int(block_bytes / 8 / width)))
         classifies = isinstance(self, ClassifierMixin)
         data = BlockSet.of(source, classifies, getattr(self, "class_weight", None), self._centres_rows)
         if classifies:
-            self.classes_: Any = data.encoding.classes
-            self.class_weight_ = data.encoding.class_weight
+            self._keep_classes(data.encoding.classes, data.encoding.class_weight)
         return data
+
+    def _keep_classes(self, classes: Any, _class_weight: Floats) -> None:
+        self.classes_ = classes
 
     def _fit(self, data: TrainingSet) -> None:
         raise NotImplementedError
@@ -105,8 +108,8 @@ class Estimator(BaseEstimator):
     def _training_set(self, X: Matrix, y: Any, sample_weight: Any) -> TrainingSet:
         data = self._weighted_rows(X, y, sample_weight)
         if isinstance(self, ClassifierMixin):
-            data, self.class_weight_ = data.with_classes(getattr(self, "class_weight", None), self._centres_rows)
-            self.classes_ = data.classes
+            data, weights = data.with_classes(getattr(self, "class_weight", None), self._centres_rows)
+            self._keep_classes(data.classes, weights)
         return data
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:

@@ -17,7 +17,7 @@ from widemargin._blocks.sums import BlockClassRows, BlockLikelihood
 from widemargin._blocks.training import Block, BlockSet, Encoding, check_width
 from widemargin._blocks.working_set import HullsMeetAt
 from widemargin._errors import NotSeparableError
-from widemargin._kernels.functions import Kernel
+from widemargin._estimators.kernel_choice import named_kernel
 from widemargin._log_losses import log_loss
 from widemargin._losses import MarginLoss
 from widemargin._solvers.discriminant import ClassRows
@@ -59,7 +59,7 @@ class _BlockTask:
 
 def _tasks(model: Any, data: BlockSet, by_pairs: bool) -> Iterator[tuple[_BlockTask, int]]:
     """Each task, and how many rows it has."""
-    count, C = len(data.counts), float(model.C) / (data.total_weight if model.reduction == "mean" else 1.0)
+    count, C = len(data.counts), model._effective_C(data)
     squared, nothing, classifies = (
         getattr(model, "loss", "").startswith("squared"),
         np.zeros(0),
@@ -82,10 +82,12 @@ def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None
     width, shift = len(data.encoding.shift) if basis is None else basis.shape[1], data.encoding.shift
     check_width(len(shift), "columns" if basis is None else "components")
     room = _WORKING_BYTES if basis is None else model.cache_size * 2**20 / 5
+    total_weight = data.total_weight * float(data.encoding.class_weight.max())
     solutions, threads = [], thread_count(model.n_jobs)
     with model._limits() as limits:
         for task, n_rows in _tasks(model, data, by_pairs):
-            shards = Shards(data.source, task, task.loss, task.intercept_freedom, n_rows, width, threads, room, basis)
+            extent = shift, total_weight, n_rows, width
+            shards = Shards(data.source, task, task.loss, task.intercept_freedom, *extent, threads, room, basis)
             try:
                 found = solve_on_blocks(shards, limits)
             except HullsMeetAt as proof:
@@ -96,31 +98,20 @@ def fit_margins(model: Any, data: BlockSet, by_pairs: bool, basis: Floats | None
                 raise NotSeparableError(
                     "There is no hard margin: the classes' convex hulls meet. Use a finite C.", weights, point
                 ) from None
-            w = shards.outward(found.w)
             approximation = None if basis is None else f"Nystroem kernel on {len(basis)} rows"
             certificate = replace(found.certificate, approximation=approximation)
-            solutions.append(
-                replace(found, w=w, b=found.b - float(shift @ w) + task.target_offset, certificate=certificate)
-            )
-            model._squared_length, model._fitted_C = float(found.w @ found.w), task.loss.C
+            solutions.append(replace(found, b=found.b + task.target_offset, certificate=certificate))
+            model._squared_length, model._fitted_C = found.squared_length, task.loss.C
     model.intercept_, rounds = np.array([fit.b for fit in solutions]), [fit.rounds for fit in solutions]
     model.n_iter_ = np.array(rounds) if by_pairs else max(rounds)
-    model._keep_certificates([fit.certificate for fit in solutions], limits.tol)
+    model._keep_certificates([fit.certificate for fit in solutions], limits.tol, can_resume=False)
     return solutions
 
 
 def fit_nystroem(model: Any, data: BlockSet, by_pairs: bool) -> None:
     check_width(model.n_components, "components")
-    width = data.source.n_columns
-    gamma = {"scale": 1 / (data.variance or 1.0), "auto": 1 / width}.get(model.gamma, model.gamma)
     rows = random_rows(data, model.n_components, check_random_state(model.random_state or 0).randint(2**31))
-    if callable(model.kernel):
-        kernel = Kernel("callable", source=model.kernel)
-    else:
-        centre = rows.mean(axis=0) if model.kernel == "rbf" else None
-        kernel = Kernel(
-            model.kernel, float(gamma), int(model.degree), float(model.coef0), model.kernel == "tanimoto", centre
-        )
+    kernel = named_kernel(model, rows.shape[1], lambda: data.variance, False, rows.mean(axis=0))
     landmarks = Landmarks(kernel, rows)
     mapped = data.mapped_by(landmarks.features, landmarks(rows).mean(axis=0) * model.fit_intercept)
     solutions = fit_margins(model, mapped, by_pairs, landmarks.basis())

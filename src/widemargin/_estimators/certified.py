@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from sklearn.exceptions import ConvergenceWarning
 
+from widemargin._blocks.training import BlockSet
 from widemargin._certificate import Certificate, Status
 from widemargin._errors import warn
 from widemargin._estimators.base import Estimator
@@ -17,9 +18,10 @@ from widemargin._solvers.limits import Limits
 
 LINEAR_TOL = 1e-6
 
+_RESUME = ", or fit again with warm_start=True to go on from here"
 _ADVICE = {
-    Status.MAX_ITER: "Raise max_iter, or fit again with warm_start=True to go on from here.",
-    Status.MAX_TIME: "Raise max_time, or fit again with warm_start=True to go on from here.",
+    Status.MAX_ITER: "Raise max_iter{}.",
+    Status.MAX_TIME: "Raise max_time{}.",
     Status.STALLED: "Rounding error stopped all progress. Standardise the columns, lower C, or raise tol.",
 }
 
@@ -55,10 +57,12 @@ class CertifiedEstimator(Estimator):
             if limits.abandoned.is_set():
                 raise InterruptedError("another part of the search was interrupted")
 
-    def _effective_C(self, data: TrainingSet) -> float:
-        return float(self.C) / (float(data.sample_weight.sum()) if self.reduction == "mean" else 1.0)
+    def _effective_C(self, data: TrainingSet | BlockSet) -> float:
+        return float(self.C) / (data.total_weight if self.reduction == "mean" else 1.0)
 
-    def _keep_certificates(self, certificates: Sequence[Certificate], tol: float, is_explained: bool = False) -> None:
+    def _keep_certificates(
+        self, certificates: Sequence[Certificate], tol: float, is_explained: bool = False, can_resume: bool = True
+    ) -> None:
         self.certificates_ = list(certificates)
         self.certificate_ = worst = worst_of(certificates)
         if worst.status == Status.INDEFINITE:
@@ -70,7 +74,7 @@ class CertifiedEstimator(Estimator):
         elif worst.status in _ADVICE and not is_explained:
             warn(
                 f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
-                f"It holds the best model found. {_ADVICE[worst.status]}",
+                f"It holds the best model found. {_ADVICE[worst.status].format(_RESUME * can_resume)}",
                 ConvergenceWarning,
             )
 

@@ -44,6 +44,8 @@ class KernelMachine(SupportVectorMachine):
         """The rows that `support_` points to."""
         if isinstance(self._support_rows, BorrowedRows):
             self._support_rows: Any = self._support_rows.copy()
+        if hasattr(self, "components_"):
+            raise AttributeError("A model with n_components has components_ in place of support vectors.")
         if self._support_rows is None:
             raise AttributeError(
                 "support_vectors_ was not copied, to save memory, and X has changed or came in blocks. Use support_."

@@ -29,8 +29,7 @@ class BorrowedRows:
         self.fingerprint = self._fingerprint()
 
     def _fingerprint(self) -> Floats:
-        sample = self.index[:: -(-len(self.index) // 256)]
-        return linear_scores(self.X[sample], np.cos(np.arange(self.X.shape[1])), 0.0)
+        return linear_scores(self.X, np.cos(np.arange(self.X.shape[1])), 0.0)[self.index]
 
     @property
     def is_intact(self) -> bool:

@@ -34,6 +34,9 @@ class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
 
     _by_pairs = True
 
+    def _keep_classes(self, classes: Any, class_weight: Floats) -> None:
+        self.classes_, self.class_weight_ = classes, class_weight
+
     @blockwise
     def decision_function(self, X: Matrix) -> Floats:
         """For two classes, a score that is positive for `classes_[1]`.

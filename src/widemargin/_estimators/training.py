@@ -42,6 +42,10 @@ class TrainingSet:
             raise ValueError(describe_bad_row(X, int(rows.squared_norms.argmax())))
         return cls(X, shifted, target, weight, weight).without_weightless_rows(centre)
 
+    @property
+    def total_weight(self) -> float:
+        return float(self.sample_weight.sum())
+
     def take(self, positions: Indices, centre: bool) -> Self:
         rows = self.rows.take(positions)
         arrays = {name: getattr(self, name)[positions] for name in ("target", "sample_weight", "weight")}

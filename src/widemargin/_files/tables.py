@@ -17,6 +17,7 @@ from widemargin._files.table_layout import MISSING, Layout, TableOptions, find_l
 from widemargin._inputs import folded
 from widemargin._types import Array, Floats, Mask
 
+_MOST_LISTED = 12
 MAX_COLUMNS = 50_000
 _HEAD_LINES = 200
 _SPACE = " \t\u00a0\u202f"
@@ -80,9 +81,9 @@ class Table:
         return ValueError(f"{self.name} has no column {name!r}. {hint}")
 
 
-def listed(items: Sequence[Any], most: int = 12) -> str:
-    shown = ", ".join(repr(item[:40] if isinstance(item, str) else item) for item in items[:most])
-    return shown + f" and {len(items) - most:,} more" * (len(items) > most)
+def listed(items: Sequence[Any]) -> str:
+    shown = ", ".join(repr(item[:40] if isinstance(item, str) else item) for item in items[:_MOST_LISTED])
+    return shown + f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
 
 
 def _connection(scratch: Path) -> Any:

@@ -34,10 +34,11 @@ class Gram:
         self._views: dict[Any, GramView] = {}
 
     def view(self, dtype: Any) -> "GramView":
-        """The matrix in one precision. A new view takes over the budget from the last one's cache."""
+        """The matrix in one precision. It takes over the budget from the other one's cache."""
+        for other, view in list(self._views.items()):
+            if other != dtype:
+                vars(view).pop("caches", None)
         if dtype not in self._views:
-            for view in self._views.values():
-                vars(view)["caches"] = []
             self._views[dtype] = GramView(self, dtype)
         return self._views[dtype]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from widemargin._estimators.kernel_choice import settled_gamma
+from widemargin._estimators.kernel_choice import scale_gamma, total_variance
 from widemargin._estimators.training import TrainingSet
 from widemargin._types import Array, Indices
 
@@ -38,7 +38,7 @@ def default_grid(estimator: Any, data: TrainingSet) -> dict[str, list[float]]:
         grid = {"C": _steps(low * unit / data.weight.mean(), high * unit / data.weight.mean())}
     if kernel in ("rbf", "laplacian", "poly", "sigmoid") and estimator.gamma == "scale":
         factors = (1 / 16, 1 / 4, 1, 4, 16) if kernel in ("rbf", "laplacian") else (1 / 4, 1)
-        grid["gamma"] = [_rounded(settled_gamma("scale", data) * factor) for factor in factors]
+        grid["gamma"] = [_rounded(scale_gamma(total_variance(data)) * factor) for factor in factors]
     return grid
 
 

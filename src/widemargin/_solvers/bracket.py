@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin._certificate import Certificate, Status, relative_gap
 from widemargin._losses import exactly_balanced
-from widemargin._solvers.problem import Iterate, Problem, Solution
+from widemargin._solvers.problem import Iterate, Problem, Solution, unshifted_intercept
 from widemargin._types import EPSILON, Floats
 
 
@@ -53,11 +53,10 @@ class Bracket:
         w, b, residual, (beta, dual) = self.w, self.b, self.residual, self._final_multipliers()
         if problem.has_free_intercept and not loss.squared and not _pins_intercept(beta, loss.cap * loss.weight):
             move = loss.best_intercept(residual)
-            _, w, b, residual = self._cheapest_scaling(w, b + move, residual - move)
-        # Undoing the shift rounds the intercept, which matters under a large offset.
-        carried = problem.rows.shift.astype(np.longdouble) @ w if problem.rows.shift.any() else np.longdouble(0)
-        intercept = float(b - carried)
-        primal = problem.penalty(w, b) + loss.total(residual - float(intercept + carried - b))
+            _, w, b, _ = self._cheapest_scaling(w, b + move, residual - move)
+        residual = problem.residual(w, b)
+        intercept, rounding = unshifted_intercept(w, b, problem.rows.shift)
+        primal = problem.penalty(w, b) + loss.total(residual - rounding)
         status = Status.OPTIMAL if relative_gap(primal, dual) <= tol else otherwise
         return Solution(w, intercept, residual, beta, Certificate(float(primal), dual, status), rounds)
 
@@ -67,7 +66,8 @@ class Bracket:
         dust = 1e-12 * np.minimum(reach, size.max())
         tidy = np.where(size < dust, 0.0, np.copysign(np.where(size > reach - dust, reach, size), self.beta))
         for choice in (tidy, self.beta):
-            beta = exactly_balanced(choice, reach) if problem.has_free_intercept else choice
+            beta = np.clip(choice, *problem.loss.bounds())
+            beta = exactly_balanced(beta, reach) if problem.has_free_intercept else beta
             dual = problem.dual(beta, problem.rows.combine(beta))
             if dual >= self.dual * (1 - 1e-13) or np.array_equal(tidy, self.beta):
                 break

@@ -39,7 +39,7 @@ class ColumnSystem:
     def __init__(self, rows: Rows, weight: Floats) -> None:
         self.rows, self.weight = rows, weight
         self._products = _ColumnProducts(rows, weight)
-        self._space: Floats = np.empty(0)  # Reused, because touching fresh pages takes as long as filling them.
+        self._space: Floats = np.empty(0)
         self._factor: _Factor | None = None
 
     def step(

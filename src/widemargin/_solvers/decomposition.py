@@ -86,6 +86,7 @@ class _Decomposition:
         self.gradient = dual.linear.copy()
         self.rounds, self.stopped_by = 0, Status.STALLED
         self.is_indefinite, self.has_no_direction, self.largest_value = False, False, 0.0
+        self.inherited_mass = 0.0
         self._last_block: tuple[Indices, Floats] | None = None
 
     def solve(self, start: DualSolution | Floats | None, scale: float) -> DualSolution:
@@ -114,7 +115,9 @@ class _Decomposition:
         wish = np.zeros(len(dual.ids)) if start is None else start.beta if isinstance(start, DualSolution) else start
         self.beta = dual.feasible_near(scale * wish)
         scores, missing = np.zeros(len(wish)), self.beta
-        if isinstance(start, DualSolution):
+        self.inherited_mass = 0.0
+        if isinstance(start, DualSolution) and (self.view.dtype == np.float32 or not start.rough_mass):
+            self.inherited_mass = scale * start.rough_mass
             scores, missing = scale * (dual.linear - start.gradient), self.beta - scale * wish
         changed = np.flatnonzero(np.abs(missing) > 8 * EPSILON * np.abs(self.beta))
         scores += Targets(self.view, dual.ids, self.threads).product(dual.ids[changed], missing[changed])
@@ -241,8 +244,9 @@ class _Decomposition:
 
     def _certified(self, standing: Standing) -> DualSolution:
         dual, beta, mass = self.dual, self.beta, float(np.abs(self.beta).sum())
+        rough_mass = mass + self.inherited_mass if self.view.dtype == np.float32 else 0.0
         if self.view.dtype == np.float32:
-            error = single_precision_error(self.view.points.terms[dual.ids], self.gram.X.shape[1], mass)
+            error = single_precision_error(self.view.points.terms[dual.ids], self.gram.X.shape[1], rough_mass)
             if self.limits.needs_proof:
                 refresh(self.gram, dual, beta, self.gradient, standing, error, self.threads)
         elif self._last_block and len(self._last_block[0]) == len(beta):
@@ -254,4 +258,5 @@ class _Decomposition:
             self._block_kernel(dual.ids[support[:: 1 + len(support) // min(1000, self.max_block)]], check=True)
         solution = certified(dual, beta, self.gradient, self.largest_value, self.limits.tol, self.stopped_by)
         status = Status.INDEFINITE if self.is_indefinite else solution.certificate.status
-        return replace(solution, certificate=replace(solution.certificate, status=status), rounds=self.rounds)
+        certificate = replace(solution.certificate, status=status)
+        return replace(solution, certificate=certificate, rounds=self.rounds, rough_mass=rough_mass)

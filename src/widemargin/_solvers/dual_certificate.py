@@ -20,6 +20,8 @@ class DualSolution:
     squared_length: float
     certificate: Certificate
     rounds: int = 0
+    # The sum of |beta| whose products were made in float32, which sets the error that `gradient` may hold.
+    rough_mass: float = 0.0
 
 
 def estimated_gap(dual: Dual, standing: Standing, objective: float, squared_length: float) -> float:

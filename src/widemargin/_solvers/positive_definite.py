@@ -13,6 +13,7 @@ from widemargin._types import Floats
 MAX_ORDER = 3000
 # Floating-point operations that a factorisation does in the time that a pass takes for one entry.
 _FLOPS_PER_ENTRY = 20
+_MAX_CONJUGATE_STEPS = 500
 
 
 def factoring_cost(order: float) -> float:
@@ -39,14 +40,13 @@ def conjugate_gradients(
     precondition: Callable[[Floats], Floats],
     tol: float,
     limits: Limits,
-    max_steps: int = 500,
 ) -> Floats:
     """Solve a positive definite system until the preconditioned residual has shrunk by the factor `tol`."""
     solution, residual = np.zeros_like(right), right.copy()
     direction = np.array(precondition(residual))
     size = float(np.vdot(residual, direction))
     goal = tol**2 * size
-    for _ in range(max_steps):
+    for _ in range(_MAX_CONJUGATE_STEPS):
         image = apply(direction)
         curvature = float(np.vdot(direction, image))
         if not curvature > 0:

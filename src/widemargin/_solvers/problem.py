@@ -61,6 +61,13 @@ class Problem:
         return self.loss.dual_total(beta) - 0.5 * length
 
 
+def unshifted_intercept(w: Floats, b: float, shift: Floats) -> tuple[float, float]:
+    """The intercept for rows that are not shifted, and how far its rounding moves every score."""
+    carried = shift.astype(np.longdouble) @ w if shift.any() else np.longdouble(0)
+    intercept = float(b - carried)
+    return intercept, float(intercept + carried - b)
+
+
 class Iterate(NamedTuple):
     """A model and multipliers in the box, with the two products that it takes to judge them."""
 
