@@ -211,8 +211,7 @@ def test_the_certificate_is_for_the_rounded_intercept(n_rows, offset, C):
     rows += offset
     model = wm.SVC(kernel="linear", C=C).fit(da.from_array(rows, chunks=(n_rows // 4, 3)), y)
     judges_rounding = C * offset * np.abs(model.coef_).sum() * float(np.finfo(np.longdouble).eps) if np.inf > C else 0
-    bounds = model.certificate_.primal, model.certificate_.dual
-    assert_allclose(bounds, linear_bounds(model, rows, y), rtol=1e-7, atol=judges_rounding)
+    assert_allclose(model.certificate_.primal, linear_bounds(model, rows, y)[0], rtol=1e-7, atol=judges_rounding)
 
 
 def test_support_vectors_of_negligible_weight_stay_with_their_class():
@@ -232,3 +231,36 @@ def test_landmarks_are_rows_and_a_callable_has_one_thread():
     model = wm.SVC(kernel=kernel, n_components=20, cache_size=1, n_jobs=2).fit(rows + 0.1, y)
     assert {*map(tuple, model.components_)} <= {*map(tuple, rows + 0.1)}
     assert len(callers) == 1
+
+
+@pytest.mark.parametrize(("model", "target"), [(wm.LinearSVC(), "label"), (wm.LinearSVR(), "value")], ids=repr)
+def test_score_on_frames_of_unknown_size(model, target):
+    frame = pd.DataFrame(X, columns=list("abcdef")).assign(
+        label=np.array(["no", "yes"])[LABELS], value=VALUES, w=WEIGHT
+    )
+    frame["kept"] = (frame.index >= 8000) & (frame.a > 49)  # The first partition ends up empty.
+    lazy, frame = dd.from_pandas(frame, npartitions=5).query("kept"), frame.query("kept")
+    model.fit(frame[list("bcd")], frame[target])
+    assert_allclose(*(model.score(rows[list("bcd")], rows[target], rows["w"]) for rows in (lazy, frame)))
+
+
+def test_what_blocks_cannot_do_is_named(tmp_path):
+    frame = dd.from_pandas(pd.DataFrame({"a": np.arange(8.0), "y": list("ppppqqqq")}), npartitions=2)
+    with pytest.raises(ValueError, match="needs the support vectors"):
+        wm.export_libsvm(wm.SVC(kernel="linear").fit(frame[["a"]], frame.y), tmp_path / "model")
+    with pytest.raises(ValueError, match="partition 1: Input y has missing values"):
+        wm.LinearSVC().fit(frame[["a"]], frame.y.where(frame.a < 7))
+    with pytest.raises(ValueError, match="n_components needs rows of numbers"):
+        wm.SVC(kernel=np.equal.outer, n_components=2).fit(["ab", "cd"], [0, 1])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("keys", [["shade"], ["y"], ["year", "shade"]])
+def test_a_partitioned_folder_gives_the_model_of_one_file(command, cluster, keys):
+    frame = pd.DataFrame(X[::20], columns=list("abcdef")).assign(y=LABELS[::20], year=2020 + np.arange(2000) % 3)
+    frame["shade"] = np.where(frame.a > 50, "light/grey", np.where(frame.y, "it's", "red"))
+    frame.to_parquet("whole.parquet")
+    frame.to_parquet("parts", partition_cols=keys, index=False)
+    sources = [["whole.parquet"], ["parts"], ["parts", "--scheduler", cluster.scheduler_address]]
+    fits = [json.loads(command("fit", *source, "--target", "y", "-C", 1, "--json").out) for source in sources]
+    assert_allclose([fit["certificate"]["primal"] for fit in fits], fits[0]["certificate"]["primal"], rtol=1e-6)

@@ -201,7 +201,7 @@ def test_a_constant_model_names_its_cause(model, X, y, cause):
 
 def test_one_class_around_the_origin_ends_without_a_claim():
     X = load_breast_cancer().data
-    with pytest.warns(ConvergenceWarning, match="stalled"):
+    with pytest.warns(ConvergenceWarning, match="stalled.*origin lies among the rows"):
         model = wm.OneClassSVM(kernel="linear").fit(X - X.mean(axis=0))
     assert np.linalg.norm(model.coef_) < 1e-6 * np.abs(X).sum()
 

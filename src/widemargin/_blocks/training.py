@@ -30,6 +30,8 @@ class Block(NamedTuple):
 
 def _arrays(block: RawBlock) -> tuple[Matrix, Array, Floats]:
     X, y = block.X, np.ravel(block.y)
+    if y.dtype == object and hasattr(block.y, "isna") and np.any(block.y.isna()):
+        raise ValueError(f"In partition {block.number}: Input y has missing values. Drop their rows.")
     if type(X) is not np.ndarray or X.dtype not in NUMERIC_TYPES:
         X = check_array(X, accept_sparse="csr", dtype=NUMERIC_TYPES, ensure_all_finite=False, ensure_min_samples=0)
     if len(y) != X.shape[0]:

@@ -27,6 +27,8 @@ class Source:
     name: str
     reading: Reading
     scratch: Path
+    # The one file of a folder that is to be read, if not all are.
+    only: Path | None = None
 
     @property
     def is_libsvm(self) -> bool:
@@ -39,7 +41,7 @@ class Source:
         """One table, or a folder's in pieces. Each is valid until the next is read."""
         if is_parquet(self.path):
             yield from parquet_tables(
-                self.path, self.name, self.scratch, _CELLS_AT_ONCE if self.path.is_dir() else None
+                self.path, self.name, self.scratch, _CELLS_AT_ONCE if self.path.is_dir() else None, self.only
             )
             return
         said = self.reading

@@ -65,7 +65,11 @@ def streamed_dataset(source: Source, roles: Roles, task: str | None, scheduler: 
         ]
         parts = [
             da.from_delayed(
-                dask.delayed(_file_rows)(replace(source, path=path.resolve()), encoder, target), (length, width), float
+                dask.delayed(_file_rows)(
+                    replace(source, path=source.path.absolute(), only=path.absolute()), encoder, target
+                ),
+                (length, width),
+                float,
             )
             for path, length in files
         ]

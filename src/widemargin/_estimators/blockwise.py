@@ -1,4 +1,4 @@
-"""Predicting block by block: lazily on Dask, and in slices on a memory map whose type needs converting."""
+"""Predicting and scoring block by block: lazily on Dask, and in slices on a memory map whose type needs converting."""
 
 from collections.abc import Callable
 from functools import partial, wraps
@@ -6,9 +6,10 @@ from typing import Any, TypeVar, cast
 from uuid import uuid4
 
 import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
 
-from widemargin._blocks.sources import is_dask, whole_rows
-from widemargin._inputs import NUMERIC_TYPES
+from widemargin._blocks.sources import DaskSource, RawBlock, is_dask, whole_rows
+from widemargin._inputs import NUMERIC_TYPES, row_weights
 from widemargin._threads import slices_of
 from widemargin._types import Array, Matrix
 
@@ -41,6 +42,44 @@ def blockwise(method: Method) -> Method:
         return X.map_blocks(apply, chunks=chunks, meta=nothing, name=name, **shape)
 
     return cast(Method, wrapper)
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
+        """The weighted fraction of rows whose class is predicted."""
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        weight, hits = np.sum(DaskSource(X, y, sample_weight).map(partial(_hits, self)), axis=0)
+        return float(hits / weight)
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Matrix, y: Any, sample_weight: Any = None) -> float:
+        """R squared: the fraction of the targets' variance that the predictions account for."""
+        if not is_dask(X):
+            return super().score(X, y, sample_weight)
+        weight, mean, spread, error = np.transpose(DaskSource(X, y, sample_weight).map(partial(_squares, self)))
+        total = spread.sum() + weight @ (mean - np.average(mean, weights=weight)) ** 2
+        return float(1 - error.sum() / total if total else not error.any())
+
+
+def _scored(model: Any, block: RawBlock) -> tuple[Array, Array, Array]:
+    """Targets, predictions and weights. There are none if the block has no weight."""
+    y = np.ravel(block.y)
+    if len(y) == 0 or not (block.weight is None or np.any(block.weight)):
+        return y[:0], y[:0], np.zeros(0)
+    return y, model.predict(block.X), row_weights(block.weight, len(y))
+
+
+def _hits(model: Any, block: RawBlock) -> tuple[float, float]:
+    y, predicted, weight = _scored(model, block)
+    return weight.sum(), weight[y == predicted].sum()
+
+
+def _squares(model: Any, block: RawBlock) -> tuple[float, ...]:
+    y, predicted, weight = _scored(model, block)
+    mean = weight @ y / (weight.sum() or 1.0)
+    return weight.sum(), mean, weight @ (y - mean) ** 2, weight @ (y - predicted) ** 2
 
 
 def _frame_as_array(model: Any, frame: Any) -> Any:

@@ -60,6 +60,9 @@ class CertifiedEstimator(Estimator):
     def _effective_C(self, data: TrainingSet | BlockSet) -> float:
         return float(self.C) / (data.total_weight if self.reduction == "mean" else 1.0)
 
+    def _advice(self, certificate: Certificate) -> str:
+        return _ADVICE[certificate.status]
+
     def _keep_certificates(
         self, certificates: Sequence[Certificate], tol: float, is_explained: bool = False, can_resume: bool = True
     ) -> None:
@@ -74,7 +77,7 @@ class CertifiedEstimator(Estimator):
         elif worst.status in _ADVICE and not is_explained:
             warn(
                 f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
-                f"It holds the best model found. {_ADVICE[worst.status].format(_RESUME * can_resume)}",
+                f"It holds the best model found. {self._advice(worst).format(_RESUME * can_resume)}",
                 ConvergenceWarning,
             )
 

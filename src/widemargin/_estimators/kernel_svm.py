@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin._blocks.sources import is_dask
 from widemargin._blocks.training import BlockSet
 from widemargin._errors import warn
 from widemargin._estimators.block_fits import fit_nystroem
@@ -62,8 +63,10 @@ class KernelMachine(SupportVectorMachine):
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
         """The caller's own kernel may take anything, such as strings. Their numbers then stand in for rows."""
-        if not callable(self.kernel) or self._is_approximate or is_numeric_table(X):
+        if not callable(self.kernel) or sp.issparse(X) or is_dask(X) or is_numeric_table(X):
             return super()._weighted_rows(X, y, sample_weight, reset)
+        if self._is_approximate:
+            raise ValueError("n_components needs rows of numbers. Leave it out to use a kernel on other objects.")
         items = as_objects(X)
         numbers = np.arange(len(items), dtype=np.float64)[:, None]
         return replace(super()._weighted_rows(numbers, y, sample_weight, reset), X=items)

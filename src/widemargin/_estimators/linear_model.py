@@ -5,10 +5,9 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 from scipy.special import log_expit, log_softmax
-from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.blockwise import Classifier, blockwise
 from widemargin._geometry import Hyperplane, linear_scores
 from widemargin._inputs import as_dense
 from widemargin._types import Floats, Matrix
@@ -38,7 +37,7 @@ class LinearModelMixin:
         return linear_scores(X, self.coef_.T, self.intercept_)
 
 
-class LinearClassifierMixin(ClassifierMixin, LinearModelMixin):
+class LinearClassifierMixin(Classifier, LinearModelMixin):
     """For classifiers with one score for two classes, and otherwise one score for each class."""
 
     @blockwise

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from sklearn.base import RegressorMixin
-
-from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.blockwise import Regressor, blockwise
 from widemargin._estimators.linear_model import LinearClassifierMixin, SparseCoefficientsMixin
 from widemargin._estimators.parameters import FINITE_C, Rule, one_of
 from widemargin._estimators.probability import ProbabilityMixin
@@ -54,7 +52,7 @@ class LinearSVC(SparseCoefficientsMixin, ProbabilityMixin, LinearClassifierMixin
         return one_against_rest(data, self._effective_C(data), squared=self.loss == "squared_hinge")
 
 
-class LinearSVR(RegressorMixin, SupportVectorMachine):
+class LinearSVR(Regressor, SupportVectorMachine):
     """Linear support vector regression.
 
     Minimises |w|^2 / 2 + C sum(max(0, |y - f(x)| - epsilon)), with each term squared under

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
+from widemargin._certificate import Certificate, Status
 from widemargin._estimators.duals import Formulation, one_class
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.tasks import Task, regression
@@ -53,6 +54,14 @@ class OneClassSVM(OutlierMixin, KernelMachine):
 
     def _formulate(self, task: Task, ids: Indices) -> Formulation:
         return one_class(task, ids, self.nu)
+
+    def _advice(self, certificate: Certificate) -> str:
+        if certificate.status == Status.STALLED and certificate.gap >= 1:
+            return (
+                "The origin lies among the rows, so w is zero and predictions are rounding noise. "
+                "Use kernel='rbf', or do not centre the columns."
+            )
+        return super()._advice(certificate)
 
     def decision_function(self, X: Matrix) -> Floats:
         """Positive inside the region, and negative outside."""

@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import ClassifierMixin
 
-from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.blockwise import Classifier, blockwise
 from widemargin._estimators.duals import Formulation, nu_classification
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.linear_model import labels_of
@@ -29,7 +28,7 @@ def _sides_of_pairs(count: int) -> Matrix:
     return sides.toarray() if count <= 32 else sides
 
 
-class PairwiseClassifier(ProbabilityMixin, ClassifierMixin, KernelMachine):
+class PairwiseClassifier(ProbabilityMixin, Classifier, KernelMachine):
     """One machine for each pair of classes, in LIBSVM's layout."""
 
     _by_pairs = True

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from sklearn.base import RegressorMixin
-
-from widemargin._estimators.blockwise import blockwise
+from widemargin._estimators.blockwise import Regressor, blockwise
 from widemargin._estimators.duals import Formulation, nu_regression
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._estimators.parameters import FINITE_C
@@ -13,7 +11,7 @@ from widemargin._estimators.training import TrainingSet
 from widemargin._types import Floats, Indices, Matrix
 
 
-class SVR(RegressorMixin, KernelMachine):
+class SVR(Regressor, KernelMachine):
     """Support vector regression.
 
     Minimises |w|^2 / 2 + C sum(max(0, |y - f(x)| - epsilon)) with a free intercept. `tol` is the relative duality gap:
@@ -57,7 +55,7 @@ class SVR(RegressorMixin, KernelMachine):
         return self._scores(X)[:, 0]
 
 
-class NuSVR(RegressorMixin, KernelMachine):
+class NuSVR(Regressor, KernelMachine):
     """Support vector regression that finds the tube's width itself, so that at most a fraction `nu` lies outside.
 
     The parameters and attributes are described in docs/api.md.

@@ -148,6 +148,8 @@ def write_libsvm_model(model: Any, path: PathLike, first_index: int, laplace_sca
     kernel = next((word for word, name in KERNELS.items() if model.kernel == name), None)
     if kernel is None or getattr(model, "n_components", None):
         raise ValueError(f"LIBSVM has only the exact kernels {', '.join(KERNELS.values())}.")
+    if model._support_rows is None:
+        raise ValueError("LIBSVM's format needs the support vectors, which a fit on blocks does not keep.")
     classes = getattr(model, "classes_", None)
     sign = -1.0 if classes is not None and len(classes) == 2 else 1.0
     fields: dict[str, Any] = {"svm_type": machine, "kernel_type": kernel}

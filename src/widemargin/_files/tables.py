@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import duckdb
 import numpy as np
@@ -145,13 +146,14 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def parquet_tables(path: Path, name: str, scratch: Path, most_cells: int | None = None) -> Iterator[Table]:
-    """Each file of a folder in turn, in pieces of at most `most_cells`."""
-    files = (
-        sorted(each for each in path.rglob("*") if each.suffix in (".parquet", ".pq") and each.is_file())
-        if path.is_dir()
-        else [path]
-    )
+def parquet_tables(
+    path: Path, name: str, scratch: Path, most_cells: int | None = None, only: Path | None = None
+) -> Iterator[Table]:
+    """Each file of a folder in turn, or `only` one of them, in pieces of at most `most_cells`."""
+    if only or not path.is_dir():
+        files = [only or path]
+    else:
+        files = sorted(each for each in path.rglob("*") if each.suffix in (".parquet", ".pq") and each.is_file())
     if not files:
         raise ValueError(f"{name} is a folder with no .parquet files.")
     for file in files:
@@ -170,21 +172,32 @@ def parquet_tables(path: Path, name: str, scratch: Path, most_cells: int | None 
                 and kind != "INTERVAL"
                 for _, kind, *_ in schema
             ]
-            columns = ", ".join(
-                f"#{k + 1}::DOUBLE AS c{k}" if typed else f"trim(coalesce(#{k + 1}::VARCHAR, '')) AS c{k}"
+            columns = [
+                f"#{k + 1}::DOUBLE" if typed else f"trim(coalesce(#{k + 1}::VARCHAR, ''))"
                 for k, typed in enumerate(is_typed)
-            )
+            ]
+            names = [row[0] for row in schema]
+            keys = {key: value for key, value in _partition_keys(file.relative_to(path)) if key not in names}
+            columns, is_typed = columns + ["?::VARCHAR"] * len(keys), is_typed + [False] * len(keys)
+            selection = ", ".join(f"{column} AS c{k}" for k, column in enumerate(columns))
             step = max(1, n_rows if most_cells is None else most_cells // len(schema))
             for first in range(0, n_rows or int(file == path), step):
                 connection.execute(
-                    f"""CREATE OR REPLACE TABLE cells AS SELECT {columns}
+                    f"""CREATE OR REPLACE TABLE cells AS SELECT {selection}
                     FROM read_parquet(?, hive_partitioning = false, file_row_number = true)
                     WHERE file_row_number >= {first} AND file_row_number < {first + step}""",
-                    [source],
+                    [*keys.values(), source],
                 )
-                yield _table(connection, label, [row[0] for row in schema], is_typed, _row_numbering(first), None)
+                yield _table(connection, label, [*names, *keys], is_typed, _row_numbering(first), None)
         except duckdb.Error as error:
             raise ValueError(f"{label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _partition_keys(file: Path) -> Iterator[tuple[str, str]]:
+    """A partitioned folder keeps some columns in its subfolders' names, as in year=2024/."""
+    for key, is_key, value in (part.partition("=") for part in file.parts[:-1]):
+        if is_key:
+            yield unquote(key), "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value).strip()
 
 
 def _row_numbering(first: int) -> Callable[[int], str]:
