@@ -5,10 +5,12 @@ Python regains control often enough for Ctrl-C, time limits and progress.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba import njit, types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,13 +27,34 @@ OPTIONS: dict[str, Any] = {
 WORK_PER_CALL = 50_000_000
 
 
+class _QuickCache(FunctionCache):
+    """Before it loads anything, Numba's cache sets up the whole compiler, which takes half a second.
+
+    Machine code that allocates nothing has no need of that.
+    """
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        return super().load_overload(signature, _WithoutRefresh(context))
+
+
+class _WithoutRefresh:
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    def refresh(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+
 def compiled(function: Function, **overrides: Any) -> Function:
     """Compile on first use, and keep the machine code on disk for later processes."""
     options = {**OPTIONS, "nogil": True, **overrides}
-    try:
-        return cast(Function, njit(function, cache=True, **options))
-    except RuntimeError:  # No cache folder is writable.
-        return cast(Function, njit(function, **options))
+    dispatcher = njit(function, **options)
+    with suppress(RuntimeError):  # No cache folder is writable.
+        dispatcher._cache = _QuickCache(function)
+    return cast(Function, dispatcher)
 
 
 def strictly_compiled(function: Function) -> Function:

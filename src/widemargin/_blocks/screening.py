@@ -24,6 +24,8 @@ from widemargin._solvers.problem import Problem, Solution, Start
 from widemargin._types import Floats, Indices, Mask
 
 _MAX_SETBACKS = 3
+# With normally distributed columns, no row moves this many times as far as the median one.
+_LOOSELY_HELD = 12
 # The ids of the averages: of all violators that are not near, and of those that the sample does not stand for either.
 _FAR, _UNSAMPLED = -1, -2
 
@@ -32,7 +34,7 @@ class _Anchor(NamedTuple):
     """A row is near if its distance from the margin, over its weight, is within `reach`.
 
     No block may send more than a fraction `most` of its rows. Both have an entry for each side. `steps` are likely
-    changes of (w, b), each scaled to move the average row by 1.
+    changes of (w, b), each scaled to move the median row by 1.
     """
 
     w: Floats
@@ -55,12 +57,15 @@ class _Survey(NamedTuple):
 def screened_rounds(shards: Shards, working: WorkingSet, fit: Solution, limits: Limits) -> Iterator[Round]:
     """Improve on the fit to a sample. Ends if the steps stop shrinking, as when most rows lie on the margin."""
     budget, setbacks, least_move, seed = shards.working_rows, 0, np.inf, 0
-    # Looking for loosely held rows takes more products in each pass. With a kernel those are dear, and wait for a sign.
-    dual, is_wary = 0.0, shards.basis is None
+    dual, has_slowed = 0.0, False
     support: Callable[[], list[Support]] = list
     while setbacks < _MAX_SETBACKS:
         w, b, seed = fit.w, fit.b, seed + 1
-        steps = _likely_steps(working, fit.residual, limits, seed) if is_wary else []
+        # Looking for loosely held rows takes more products in the pass, so it waits for a sign of some. With a kernel,
+        # where products are dear, only slow progress counts as one.
+        steps = _likely_steps(working, fit.residual, limits, seed) if has_slowed or shards.basis is None else []
+        if not has_slowed and np.max(_mobility(working.problem, steps)) < _LOOSELY_HELD:
+            steps = []
         reach, most = _reach(working, _distances(working.problem, fit.residual, steps), budget)
         anchor = _Anchor(shards.outward(w), b, reach, most, [(shards.outward(dw), db) for dw, db in steps], seed)
         del working
@@ -85,7 +90,7 @@ def screened_rounds(shards: Shards, working: WorkingSet, fit: Solution, limits: 
         move = float(np.abs(fit.residual - before).mean())
         if not move < 0.6 * least_move:
             setbacks += budget >= min(shards.most_rows, 2 * shards.n_rows)
-            budget, is_wary = min(2 * budget, shards.most_rows), True
+            budget, has_slowed = min(2 * budget, shards.most_rows), True
         least_move = min(move, least_move)
 
 
@@ -115,14 +120,21 @@ def _likely_steps(working: WorkingSet, residual: Floats, limits: Limits, seed: i
     return steps
 
 
+def _mobility(problem: Problem, steps: list[tuple[Floats, float]]) -> Floats | float:
+    """How far the steps move each row at most, but no less than 1."""
+    if not steps:
+        return 1.0
+    directions, offsets = map(np.array, zip(*steps, strict=True))
+    moves = problem.rows.dot_many(directions)
+    moves += offsets[:, None]
+    return np.abs(moves, out=moves).max(axis=0, initial=1)
+
+
 def _distances(problem: Problem, residual: Floats, steps: list[tuple[Floats, float]]) -> Floats:
     """A row that likely steps move further than others, as one with a rare column is, counts as that much nearer."""
     loss = problem.loss
-    distances = (np.abs(loss.depth(residual)) + 1e-12 * np.abs(loss.target) + 1e-300) / loss.weight
-    if steps:
-        directions, offsets = map(np.array, zip(*steps, strict=True))
-        distances /= np.abs(problem.rows.dot_many(directions) + offsets[:, None]).max(axis=0, initial=1)
-    return distances
+    distances = np.abs(loss.depth(residual)) + (1e-12 * np.abs(loss.target) + 1e-300)
+    return distances / (loss.weight * _mobility(problem, steps))
 
 
 def _reach(working: WorkingSet, distances: Floats, budget: int) -> tuple[Floats, Floats]:

@@ -56,7 +56,11 @@ class DenseRows(Rows):
     def dot_many(self, vectors: Floats) -> Floats:
         if len(vectors) < 3:
             return super().dot_many(vectors)
-        return np.hstack(self._map_tiles(lambda _, tile: vectors @ tile.T))
+        if len(vectors) > 4:
+            return np.hstack(self._map_tiles(lambda _, tile: vectors @ tile.T))
+        four, out = np.resize(vectors, (4, self.n_columns)), np.empty((len(self), 4))
+        self._for_each(lambda part: _dot_with_four(self.storage[0], self.shift, self.index[part], four, out[part]))
+        return np.ascontiguousarray(out.T[: len(vectors)])
 
     def combine_many(self, factors: Floats) -> Floats:
         if len(factors) < 3:
@@ -91,6 +95,18 @@ class DenseRows(Rows):
         tile = values[self.index, columns].astype(np.float64, copy=False)
         tile -= shift[columns]
         return tile
+
+
+@compiled
+def _dot_with_four(values: Array, shift: Floats, index: Indices, vectors: Floats, out: Floats) -> None:
+    for i in range(len(index)):
+        row = index[i]
+        a = b = c = d = 0.0
+        for column in range(len(shift)):
+            value = values[row, column] - shift[column]
+            a, b = a + value * vectors[0, column], b + value * vectors[1, column]
+            c, d = c + value * vectors[2, column], d + value * vectors[3, column]
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = a, b, c, d
 
 
 # Reading four rows at once keeps more loads in flight, and a pass is bound by memory.
