@@ -16,7 +16,7 @@ from widemargin._blocks.sums import summed
 from widemargin._solvers.likelihood import bordered_gram
 from widemargin._solvers.limits import Limits
 from widemargin._solvers.positive_definite import cholesky_solver
-from widemargin._solvers.smoothed_loss import fill_multipliers, loss_derivatives
+from widemargin._solvers.smoothed_loss import loss_derivatives, move_multipliers
 from widemargin._types import EPSILON, Floats, Mask
 
 _STEPS = np.unique(np.r_[0.0, 2.0 ** np.arange(-30, 12, 0.5)])
@@ -82,8 +82,8 @@ def _direction(shards: Shards, half: Floats, ridge: Floats, gradient: Floats, st
 
 def _multipliers(shard: Shard, w: Floats, b: float, stiffness: float) -> tuple[Floats, Floats, Mask]:
     loss, residual = shard.problem.loss, shard.problem.residual(w, b)
-    beta, curved = np.empty(len(residual)), np.empty(len(residual), dtype=bool)
-    fill_multipliers(residual, loss.target, loss.weight, loss.shape, stiffness, beta, curved)
+    (beta, change), curved = np.zeros((2, len(residual))), np.empty(len(residual), dtype=bool)
+    move_multipliers(residual, loss.target, loss.weight, loss.shape, stiffness, beta, change, curved)
     return residual, beta, curved
 
 

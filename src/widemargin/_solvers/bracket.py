@@ -62,14 +62,16 @@ class Bracket:
 
     def _final_multipliers(self) -> tuple[Floats, float]:
         """Exactly feasible ones, with their objective. Any that only rounding keeps off a bound is put on it."""
-        problem, reach, size = self.problem, self.problem.loss.cap * self.problem.loss.weight, np.abs(self.beta)
-        dust = 1e-12 * np.minimum(reach, size.max())
-        tidy = np.where(size < dust, 0.0, np.copysign(np.where(size > reach - dust, reach, size), self.beta))
-        for choice in (tidy, self.beta):
-            beta = np.clip(choice, *problem.loss.bounds())
-            beta = exactly_balanced(beta, reach) if problem.has_free_intercept else beta
-            dual = problem.dual(beta, problem.rows.combine(beta))
-            if dual >= self.dual * (1 - 1e-13) or np.array_equal(tidy, self.beta):
+        support = np.flatnonzero(self.beta != 0)
+        problem, beta = self.problem.take(support), np.zeros(len(self.beta))
+        found = np.clip(self.beta[support], *problem.loss.bounds())
+        reach, size = problem.loss.cap * problem.loss.weight, np.abs(found)
+        dust = 1e-12 * np.minimum(reach, size.max(initial=0))
+        tidy = np.where(size < dust, 0.0, np.copysign(np.where(size > reach - dust, reach, size), found))
+        for choice in (tidy, found):
+            beta[support] = exactly_balanced(choice, reach) if problem.has_free_intercept else choice
+            dual = problem.dual(beta[support], problem.rows.combine(beta[support]))
+            if dual >= self.dual * (1 - 1e-13) or np.array_equal(tidy, found):
                 break
         return beta, dual
 

@@ -19,7 +19,7 @@ from widemargin._types import EPSILON, Floats, Indices, Mask
 
 
 def suits_narrow(rows: Rows, curved: Mask) -> bool:
-    return rows.n_columns <= 160 and rows.size <= 5e5 and int(np.count_nonzero(curved)) * rows.row_length**2 <= 2e7
+    return rows.n_columns <= 160 and rows.size <= 5e5 and int(np.count_nonzero(curved)) * rows.row_length**2 <= 4e6
 
 
 def descend_narrow(
@@ -38,7 +38,7 @@ def descend_narrow(
     rows, loss, order = problem.rows, problem.loss, len(theta)
     b_penalty = problem.intercept_penalty if problem.intercept_freedom else math.inf
     data = rows.storage, rows.index, loss.target, loss.weight, loss.shape
-    space = np.zeros((2, order, order)), np.zeros((3, order)), np.empty(len(rows))
+    space = np.zeros((2, order, order)), np.zeros((3, order)), np.zeros(len(rows)), np.empty(len(rows), dtype=bool)
     curved[:] = False
     rules = stiffness, b_penalty, rule, max_steps
     return _descend(*data, theta, pull, pressure, beta, centre, curved, *rules, *space)
@@ -46,14 +46,14 @@ def descend_narrow(
 
 @helper
 def _add_square(storage: Storage, row: int, factor: float, gram: Floats, peak: Floats) -> None:
-    """Add factor * (x, 1)(x, 1)' to the lower triangle. `peak` keeps the largest diagonal, which sets its error."""
+    """Add factor * (x, 1)(x, 1)' to the upper triangle. `peak` keeps the largest diagonal, which sets its error."""
     (start, count), last = row_span(storage, row), len(gram) - 1
     for first in range(count):
         column, value = entry(storage, start, first)
-        for second in range(first + 1):
+        for second in range(first, count):
             other_column, other_value = entry(storage, start, second)
             gram[column, other_column] += factor * value * other_value
-        gram[last, column] += factor * value
+        gram[column, last] += factor * value
         peak[column] = max(peak[column], gram[column, column])
     gram[last, last] += factor
     peak[last] = max(peak[last], gram[last, last])
@@ -66,25 +66,32 @@ def _newton_direction(
     """By Cholesky's method, with the diagonal raised by its rounding error."""
     order = len(gram) - (b_penalty == np.inf)
     for i in range(order):
-        row, noise = factor[i], 16 * EPSILON * stiffness * peak[i]
-        for j in range(i + 1):
-            total, other = stiffness * gram[i, j], factor[j]
-            for k in range(j):
-                total -= row[k] * other[k]
-            if j < i:
-                row[j] = total * other[j]
-            else:  # The diagonal is kept as its reciprocal. An intercept that no row holds moves as if one did.
-                ridge = 1.0 if i < len(gram) - 1 else b_penalty if b_penalty or total > noise else stiffness
-                row[i] = 1 / math.sqrt(ridge + max(total + noise, noise))
-        total = -gradient[i]
-        for k in range(i):
-            total -= row[k] * out[k]
-        out[i] = total * row[i]
+        row, source = factor[i, i:order], gram[i, i:order]
+        for j in range(len(row)):
+            row[j] = stiffness * source[j]
+        for k in range(0, i, 4):  # Four earlier rows at once, so that this one is written less often.
+            m, n, p = min(k + 1, i - 1), min(k + 2, i - 1), min(k + 3, i - 1)
+            first, second, third, fourth = factor[k, i:], factor[m, i:], factor[n, i:], factor[p, i:]
+            a, b, c, d = first[0], second[0] * (m > k), third[0] * (n > m), fourth[0] * (p > n)
+            for j in range(len(row)):
+                row[j] -= a * first[j] + b * second[j] + c * third[j] + d * fourth[j]
+        # An intercept that no row holds moves as if one did.
+        noise = 16 * EPSILON * stiffness * peak[i]
+        ridge = 1.0 if i < len(gram) - 1 else b_penalty if b_penalty or row[0] > noise else stiffness
+        scale = 1 / math.sqrt(ridge + max(row[0] + noise, noise))
+        for j in range(len(row)):
+            row[j] *= scale
+        row[0], out[i] = scale, -gradient[i]  # The diagonal is kept as its reciprocal.
+    for i in range(order):
+        out[i] = value = out[i] * factor[i, i]
+        row, rest = factor[i, i + 1 : order], out[i + 1 : order]
+        for j in range(len(row)):
+            rest[j] -= row[j] * value
     for i in range(order - 1, -1, -1):
-        row = factor[i]
-        out[i] = value = out[i] * row[i]
-        for k in range(i):
-            out[k] -= row[k] * value
+        row, rest, total = factor[i, i + 1 : order], out[i + 1 : order], out[i]
+        for j in range(len(row)):
+            total -= row[j] * rest[j]
+        out[i] = total * factor[i, i]
 
 
 @compiled
@@ -107,22 +114,25 @@ def _descend(
     matrices: Floats,
     vectors: Floats,
     change: Floats,
+    now_curved: Mask,
 ) -> int:
     gram, peak, gradient, direction = matrices[0], vectors[0], vectors[1], vectors[2]
     last, step, decrement, steps = len(theta) - 1, 0.0, np.inf, 0
     while True:
         n_curved, moved, size = 0, 0, 0.0
+        for i in range(len(index)):  # This loop vectorises, and leaves the new multipliers in `change`.
+            pressure[i] -= step * change[i]
+            unit, now_curved[i] = unit_multiplier(pressure[i], target[i], shape, stiffness)
+            change[i] = weight[i] * unit
+            n_curved, size = n_curved + now_curved[i], size + abs(change[i] * target[i])
         for i in range(len(index)):
-            pressure[i] -= step * change[i] if steps else 0.0
-            unit, is_curved = unit_multiplier(pressure[i], target[i], shape, stiffness)
-            if weight[i] * unit != beta[i]:
-                add_row(storage, index[i], weight[i] * unit - beta[i], pull)
-                pull[last] += weight[i] * unit - beta[i]
-                beta[i] = weight[i] * unit
-            if is_curved != curved[i]:
-                _add_square(storage, index[i], weight[i] if is_curved else -weight[i], gram, peak)
-                curved[i], moved = is_curved, moved + 1
-            n_curved, size = n_curved + is_curved, size + abs(beta[i] * target[i])
+            if change[i] != beta[i]:
+                add_row(storage, index[i], change[i] - beta[i], pull)
+                pull[last] += change[i] - beta[i]
+                beta[i] = change[i]
+            if now_curved[i] != curved[i]:
+                _add_square(storage, index[i], weight[i] if now_curved[i] else -weight[i], gram, peak)
+                curved[i], moved = now_curved[i], moved + 1
         distance = squared_distance(beta, centre, weight) if steps else 0.0
         if steps >= max_steps or (steps > 0 and ends_round(rule, step, decrement, size, distance, n_curved, moved)):
             return steps

@@ -18,6 +18,7 @@ from widemargin._solvers.limits import Limits
 from widemargin._solvers.newton_round import MAX_STEPS, USUAL_ACCURACY, Smoothed
 from widemargin._solvers.newton_system import NewtonSystem
 from widemargin._solvers.problem import Iterate, Problem
+from widemargin._solvers.smoothed_loss import fill_ramp, largest_unit
 
 _MAX_ROUNDS = 300
 _MAX_IDLE_ROUNDS = 8
@@ -73,10 +74,10 @@ def _opening_from(sample: Problem, found: Iterate, sigma: float, problem: Proble
     loss, residual = problem.loss, problem.residual(found.w, found.b)
     if loss.squared:
         return _Opening(Iterate(found.w, found.b, residual, np.zeros(len(residual)), np.zeros(len(found.w))), sigma)
-    largest = float(np.abs(found.beta / sample.loss.weight).max())
+    largest = largest_unit(found.beta, sample.loss.weight)
     width = _spread(sample, found) * math.sqrt(len(found.w) / np.count_nonzero(found.beta))
-    sizes = largest * loss.weight * np.clip(0.5 + loss.depth(residual) / width, 0, 1)
-    beta = np.copysign(sizes, loss.target if loss.one_sided else residual)
+    beta = np.empty(len(residual))
+    fill_ramp(residual, loss.target, loss.weight, replace(loss, C=largest).shape, width, beta)
     return _Opening(Iterate(found.w, found.b, residual, beta, problem.rows.combine(beta)), largest / width, 4 * width)
 
 
@@ -90,7 +91,7 @@ def _rounds(problem: Problem, bracket: Bracket, limits: Limits, opening: _Openin
         previous, iterate = iterate, smoothed.minimum(reach)
         yield iterate, sigma
 
-        largest = float(np.abs(iterate.beta / loss.weight).max())
+        largest = largest_unit(iterate.beta, loss.weight)
         idle_rounds += 1
         # Multipliers that are still climbing towards their scale are progress, though the gap does not show it yet.
         if bracket.gap < 0.9 * record_gap or 2 * record_size < largest < 1e40 / (problem.typical_square or 1.0):
@@ -98,7 +99,7 @@ def _rounds(problem: Problem, bracket: Bracket, limits: Limits, opening: _Openin
         if idle_rounds > _MAX_IDLE_ROUNDS or not math.isfinite(largest):
             return
         # Rows far from the margin may move much further than these, but they have far to go.
-        move = (iterate.residual - previous.residual)[smoothed.curved]
+        move = iterate.residual[smoothed.curved] - previous.residual[smoothed.curved]
         reach = 4 * math.sqrt(float(move @ move) / len(move)) if len(move) else math.inf
 
         if smoothed.steps >= MAX_STEPS and bracket.latest_mismatch > 1:  # Too stiff: back off.
@@ -125,7 +126,7 @@ def _first_sigma(problem: Problem, start: Iterate, gap: float) -> float:
     """Begin from the data's scale where C is far above it, because a stiff problem takes many short steps."""
     loss, spread = problem.loss, _spread(problem, start)
     natural = 1e4 / (problem.typical_square * float(loss.weight.mean()) or 1.0)
-    largest = float(np.abs(start.beta / loss.weight).max())
+    largest = largest_unit(start.beta, loss.weight)
     if loss.squared:
         return _next_sigma(loss, max(natural, largest / spread), 1.0, math.inf)
     return max(min(0.5 * loss.C / spread, natural), 0.5 * largest / spread / math.sqrt(gap))

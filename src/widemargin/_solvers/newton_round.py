@@ -1,8 +1,7 @@
 """One round of the augmented Lagrangian method: Newton steps on a piecewise quadratic in (w, b)."""
 
 import math
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,12 +12,13 @@ from widemargin._solvers.newton_system import NewtonSystem
 from widemargin._solvers.problem import Iterate, Problem
 from widemargin._solvers.smoothed_loss import (
     ends_round,
-    fill_multipliers,
+    frozen_distance,
     loss_derivatives,
     mark_near,
+    move_multipliers,
     squared_distance,
 )
-from widemargin._types import Floats, Indices, Mask
+from widemargin._types import EPSILON, Floats, Indices, Mask
 
 MAX_STEPS = 60
 # A round ends when the Newton decrement is this fraction of the distance that the multipliers have moved.
@@ -52,43 +52,49 @@ class Smoothed:
     def minimum(self, reach: float) -> Iterate:
         """Minimise, with the rows further than `reach` from any curvature frozen for as long as they stay clear."""
         problem, loss, start = self.problem, self.problem.loss, self.start
-        pull = start.beta / (loss.weight * self.sigma)
-        point = _Point(start.w, start.b, start.residual + pull, start.beta, start.combination, float(start.beta.sum()))
-        self._update_multipliers(problem, point)
-        in_play = np.zeros(len(pull), dtype=bool)
-        for attempt in count():
+        pull = start.beta / loss.weight
+        pull /= self.sigma
+        point = _Point(
+            start.w, start.b, start.residual + pull, start.beta.copy(), start.combination, float(start.beta.sum())
+        )
+        curved = self._update_multipliers(problem, point)
+        in_play, thawed = np.zeros((2, len(pull)), dtype=bool)
+        attempt = 0
+        while True:
             mark_near(point.pressure, loss.target, loss.shape, self.stiffness, reach, in_play)
+            if not 0 < np.count_nonzero(in_play) < 0.5 * len(pull) or problem.rows.size < 20_000:
+                self._descend(problem, None, point, curved)
+                return self._result(point, problem.residual(point.w, point.b))
             positions = np.flatnonzero(in_play)
-            if not 0 < len(positions) < 0.5 * len(pull) or problem.rows.size < 20_000:
-                self._descend(problem, None, point)
-                residual = problem.residual(point.w, point.b)
-                break
-            trial = _Point(
-                point.w, point.b, point.pressure[positions], point.beta[positions], point.combination, point.beta_sum
+            part, trial = (
+                problem.take(positions),
+                replace(point, pressure=point.pressure[positions], beta=point.beta[positions]),
             )
-            self._descend(problem.take(positions), positions, trial)
+            self._descend(part, positions, trial, curved[positions])
             residual = problem.residual(trial.w, trial.b)
+            arrays = residual, pull, loss.target, loss.weight, loss.shape, self.stiffness, point.beta, in_play, thawed
+            if frozen_distance(*arrays) <= 0.01 * squared_distance(trial.beta, start.beta[positions], part.loss.weight):
+                point.beta[positions] = trial.beta
+                return self._result(replace(trial, beta=point.beta), residual)
+            # Frozen rows were overrun. Go only as far as helps the whole problem, and bring them into play.
             pressure = residual + pull
             pressure[positions] = trial.pressure
-            beta = self._multipliers(problem, pressure)[0]
-            thawed = (beta != point.beta) & ~in_play
-            surprise = (beta - point.beta)[thawed]
-            if float(surprise @ (surprise / loss.weight[thawed])) <= 0.01 * squared_distance(
-                beta, start.beta, loss.weight
-            ):
-                point.beta[positions] = trial.beta
-                point.w, point.b = trial.w, trial.b
-                break
-            # Frozen rows were overrun. Go only as far as helps the whole problem, and bring them into play.
             self._advance(problem, point, trial.w - point.w, trial.b - point.b, point.pressure - pressure)
-            self._update_multipliers(problem, point)
+            curved = self._update_multipliers(problem, point)
             in_play |= thawed
             reach = reach * 2 if attempt < 3 and not self.limits.out_of_time() else math.inf
-        return Iterate(point.w, point.b, residual, point.beta, problem.rows.combine(point.beta))
+            attempt += 1
 
-    def _descend(self, problem: Problem, positions: Indices | None, point: _Point) -> None:
+    def _result(self, point: _Point, residual: Floats) -> Iterate:
+        """X' beta has been kept up to date by differences. It is summed afresh where their rounding could matter."""
+        problem = self.problem
+        drift = EPSILON * problem.loss.cap * problem.total_weight * math.sqrt(problem.typical_square)
+        is_accurate = drift < 1e-3 * self.limits.tol * math.sqrt(float(point.w @ point.w))
+        combination = point.combination if is_accurate else problem.rows.combine(point.beta)
+        return Iterate(point.w, point.b, residual, point.beta, combination)
+
+    def _descend(self, problem: Problem, positions: Indices | None, point: _Point, curved: Mask) -> None:
         centre = self.start.beta if positions is None else self.start.beta[positions]
-        curved = self._multipliers(problem, point.pressure)[1]
         rule = (self.accuracy**2 / self.sigma, self.accuracy == USUAL_ACCURACY, positions is not None)
         if suits_narrow(problem.rows, curved):
             theta, pull = np.append(point.w, point.b), np.append(point.combination, point.beta_sum)
@@ -141,16 +147,12 @@ class Smoothed:
         point.pressure -= step * change
         return step
 
-    def _multipliers(self, problem: Problem, pressure: Floats) -> tuple[Floats, Mask]:
-        loss = problem.loss
-        beta, curved = np.empty(len(pressure)), np.empty(len(pressure), dtype=bool)
-        fill_multipliers(pressure, loss.target, loss.weight, loss.shape, self.stiffness, beta, curved)
-        return beta, curved
-
     def _update_multipliers(self, problem: Problem, point: _Point) -> Mask:
-        beta, curved = self._multipliers(problem, point.pressure)
-        change = beta - point.beta
-        point.beta = beta
+        """Returns which rows are curved."""
+        loss, change, curved = problem.loss, np.empty(len(point.beta)), np.empty(len(point.beta), dtype=bool)
+        move_multipliers(
+            point.pressure, loss.target, loss.weight, loss.shape, self.stiffness, point.beta, change, curved
+        )
         point.combination = point.combination + problem.rows.combine(change)
         point.beta_sum += float(change.sum())
         return curved

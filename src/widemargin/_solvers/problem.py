@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from widemargin._certificate import Certificate
+from widemargin._compiled import strictly_compiled
 from widemargin._losses import MarginLoss
 from widemargin._matrix import Rows
 from widemargin._threads import lazy
@@ -42,13 +43,17 @@ class Problem:
         """The mean squared length of a row, which sets the scale of the multipliers."""
         return float(self.rows.squared_norms.mean()) + (0.0 if self.has_free_intercept else self.intercept_freedom)
 
+    @lazy
+    def total_weight(self) -> float:
+        return float(self.loss.weight.sum())
+
     def take(self, positions: Indices) -> Self:
         return replace(self, rows=self.rows.take(positions), loss=self.loss.take(positions))
 
     def residual(self, w: Floats, b: float) -> Floats:
         residual = self.rows.dot(w)
-        residual += b
-        return np.subtract(self.loss.target, residual, out=residual)
+        _subtract_scores(self.loss.target, float(b), residual)
+        return residual
 
     def penalty(self, w: Floats, b: float) -> float:
         return 0.5 * (float(w @ w) + self.intercept_penalty * b * b)
@@ -59,6 +64,12 @@ class Problem:
         if not self.has_free_intercept:
             length += self.intercept_freedom * float(beta.sum()) ** 2
         return self.loss.dual_total(beta) - 0.5 * length
+
+
+@strictly_compiled
+def _subtract_scores(target: Floats, b: float, products: Floats) -> None:
+    for i in range(len(target)):
+        products[i] = target[i] - (products[i] + b)
 
 
 def unshifted_intercept(w: Floats, b: float, shift: Floats) -> tuple[float, float]:

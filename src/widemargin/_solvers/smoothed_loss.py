@@ -5,7 +5,7 @@ A row's `pressure` is its residual plus centre / sigma. Its multiplier is `stiff
 
 from numba.extending import register_jitable
 
-from widemargin._compiled import OPTIONS, compiled, inlined
+from widemargin._compiled import OPTIONS, bits_of, compiled, float_of, inlined
 from widemargin._losses import Shape, clip, shrink, unit_box
 from widemargin._types import EPSILON, Floats, Mask
 
@@ -31,15 +31,6 @@ def unit_multiplier(pressure: float, target: float, shape: Shape, stiffness: flo
     lower, upper = unit_box(target, shape)
     wanted = stiffness * shrink(pressure, shape[2])
     return clip(wanted, lower, upper), (wanted > lower) & (wanted < upper) & (abs(pressure) >= shape[2])
-
-
-@compiled
-def fill_multipliers(
-    pressure: Floats, target: Floats, weight: Floats, shape: Shape, stiffness: float, beta: Floats, curved: Mask
-) -> None:
-    for i in range(len(pressure)):
-        unit, curved[i] = unit_multiplier(pressure[i], target[i], shape, stiffness)
-        beta[i] = weight[i] * unit
 
 
 @compiled
@@ -77,3 +68,60 @@ def squared_distance(beta: Floats, centre: Floats, weight: Floats) -> float:
     for i in range(len(beta)):
         total += (beta[i] - centre[i]) ** 2 / weight[i]
     return total
+
+
+@compiled
+def move_multipliers(
+    pressure: Floats,
+    target: Floats,
+    weight: Floats,
+    shape: Shape,
+    stiffness: float,
+    beta: Floats,
+    change: Floats,
+    curved: Mask,
+) -> None:
+    """Set the multipliers for these pressures, and record how far each has moved and which rows are curved."""
+    for i in range(len(pressure)):
+        unit, curved[i] = unit_multiplier(pressure[i], target[i], shape, stiffness)
+        beta[i], change[i] = weight[i] * unit, weight[i] * unit - beta[i]
+
+
+@compiled
+def frozen_distance(
+    residual: Floats,
+    pull: Floats,
+    target: Floats,
+    weight: Floats,
+    shape: Shape,
+    stiffness: float,
+    beta: Floats,
+    in_play: Mask,
+    thawed: Mask,
+) -> float:
+    """The squared distance that the frozen rows' multipliers should have moved. Those that should are marked."""
+    total = 0.0
+    for i in range(len(beta)):
+        due = weight[i] * unit_multiplier(residual[i] + pull[i], target[i], shape, stiffness)[0]
+        move = 0.0 if in_play[i] else due - beta[i]
+        thawed[i] = move != 0
+        total += move * move / weight[i]
+    return total
+
+
+@compiled
+def fill_ramp(residual: Floats, target: Floats, weight: Floats, shape: Shape, width: float, beta: Floats) -> None:
+    """Multipliers that rise from zero to their bound across a band around the kink."""
+    cap, _, epsilon, one_sided = shape
+    for i in range(len(beta)):
+        sign = target[i] if one_sided else 1.0 if residual[i] > 0 else -1.0
+        beta[i] = sign * cap * weight[i] * clip(0.5 + (sign * residual[i] - epsilon) / width, 0.0, 1.0)
+
+
+@compiled
+def largest_unit(beta: Floats, weight: Floats) -> float:
+    """The largest multiplier for each unit of weight. Sizes are ordered as their bits are, and those vectorise."""
+    largest = 0
+    for i in range(len(beta)):
+        largest = max(largest, bits_of(abs(beta[i] / weight[i])))
+    return float_of(largest)
