@@ -116,7 +116,8 @@ class Estimator(BaseEstimator):
         if is_dask(X):
             raise ValueError(_NEEDS_MEMORY.format(type(self).__name__))
         options = {"reset": reset, "accept_sparse": "csr", "dtype": NUMERIC_TYPES, "ensure_all_finite": False}
-        if reset and self._is_plain(X) and type(y) is np.ndarray and y.shape == X.shape[:1] and y.dtype.kind in "biu":
+        has_plain_y = type(y) is np.ndarray and y.dtype.kind in "biuf" and np.isfinite(y).all()
+        if reset and self._is_plain(X) and has_plain_y and y.shape == X.shape[:1]:
             self.n_features_in_ = X.shape[1]
         elif isinstance(self, OutlierMixin):
             X = validate_data(self, sound_sparse(X), **options)

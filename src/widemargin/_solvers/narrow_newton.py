@@ -19,7 +19,7 @@ from widemargin._types import EPSILON, Floats, Indices, Mask
 
 
 def suits_narrow(rows: Rows, curved: Mask) -> bool:
-    return rows.n_columns <= 160 and rows.size <= 5e5 and int(np.count_nonzero(curved)) * rows.row_length**2 <= 4e6
+    return rows.n_columns <= 320 and rows.size <= 7e5 and int(np.count_nonzero(curved)) * rows.row_length**2 <= 1.5e6
 
 
 def descend_narrow(
