@@ -86,6 +86,11 @@ def inlined(function: Function) -> Function:
     return helper(function, forceinline=True)
 
 
+def pasted(function: Function) -> Function:
+    """Inlined before it is compiled. A wrapper that is compiled apart optimises all that it calls once more."""
+    return helper(function, inline="always")
+
+
 def strict_inlined(function: Function) -> Function:
     return helper(function, forceinline=True, fastmath=False)
 

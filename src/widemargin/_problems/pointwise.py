@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from widemargin._core.compiled import helper, inlined, ordered_inlined, use_widest_vectors
+from widemargin._core.compiled import helper, ordered_inlined, pasted, use_widest_vectors
 from widemargin._core.types import EPSILON, Floats
 from widemargin._problems.form import Form, Shape
 from widemargin._problems.losses import modules
@@ -23,8 +23,8 @@ def _chosen(functions: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     """One compiled function, whose first argument says which of these to call with the rest."""
     first, others = functions[0], _chosen(functions[1:]) if len(functions) > 1 else None
     if others is None:
-        return inlined(lambda _number, arguments: first(*arguments))
-    return inlined(lambda number, arguments: first(*arguments) if number == 0 else others(number - 1, arguments))
+        return pasted(lambda _number, arguments: first(*arguments))
+    return pasted(lambda number, arguments: first(*arguments) if number == 0 else others(number - 1, arguments))
 
 
 def _derivatives_of_block(derivatives: Callable[..., tuple[float, float, float]]) -> Callable[..., None]:
@@ -55,19 +55,19 @@ _of_block = _chosen([_derivatives_of_block(each) for each in _DERIVATIVES])
 _conjugates = _chosen([_conjugates_of_block(ordered_inlined(module.conjugate)) for module in _FAMILIES])
 
 
-@inlined
+@pasted
 def row_derivatives(loss: Packed, score: float, target: float) -> tuple[float, float, float]:
     """The loss, the multiplier and the curvature of a row, before its weight and the price."""
     return _of_row(loss[0], (score, target, loss[2]))
 
 
-@inlined
+@pasted
 def differentiate(loss: Packed, scores: Floats, target: Floats, weight: Floats, out: Floats) -> None:
     """Fill the first three lines of `out` with the rows' losses, multipliers and curvatures."""
     _of_block(loss[0], (scores, target, weight, loss[1], loss[2], out))
 
 
-@inlined
+@pasted
 def conjugates(loss: Packed, multipliers: Floats, target: Floats, weight: Floats, out: Floats) -> None:
     """Fill `out` with the rows' terms of the dual objective."""
     _conjugates(loss[0], (multipliers, target, weight, loss[1], loss[2], out))
