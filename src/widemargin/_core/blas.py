@@ -1,6 +1,6 @@
 """The BLAS and LAPACK routines that must work in place and without the GIL, which SciPy's wrappers keep.
 
-Symmetric matrices are C-ordered float64, and only their upper triangle counts.
+Symmetric matrices are C-ordered, in float64 or float32, and only their upper triangle counts.
 """
 
 import ctypes
@@ -8,14 +8,15 @@ from functools import cache, partial
 from typing import Any
 
 from numba.extending import get_cython_function_address
-from scipy.linalg.blas import dtrsv
+from scipy.linalg.blas import dtrsv, strsv
 
 from widemargin._core.threads import in_parallel, slices_of
 from widemargin._core.types import Floats
 
-_SQUARING = {4: ("ssyrk", ctypes.c_float), 8: ("dsyrk", ctypes.c_double)}
-# A factorisation of this order repays threads, which share it out in panels of this width.
-_WORTH_THREADS, _PANEL = 450, 96
+# By the size of an entry: the first letter of a routine, and the type of its numbers.
+_PRECISIONS = {4: ("s", ctypes.c_float), 8: ("d", ctypes.c_double)}
+# A factorisation of this order repays threads, which share it out in panels of this width, or in so many.
+_WORTH_THREADS, _PANEL, _MOST_PANELS = 450, 96, 28
 
 
 @cache
@@ -32,9 +33,9 @@ def _reference(value: int | float, kind: Any = ctypes.c_int) -> Any:
 
 def add_squares(tile: Floats, sign: float, out: Floats) -> None:
     """out += sign * tile' tile, in float32 or float64."""
-    (count, order), (name, kind) = map(_reference, tile.shape), _SQUARING[tile.itemsize]
+    (count, order), (letter, kind) = map(_reference, tile.shape), _PRECISIONS[tile.itemsize]
     factor, one = _reference(sign, kind), _reference(1.0, kind)
-    _routine("blas", name, 10)(b"L", b"N", order, count, factor, tile.ctypes.data, order, one, out.ctypes.data, order)
+    _routine("blas", f"{letter}syrk", 10)(b"L", b"N", order, count, factor, tile.ctypes.data, order, one, out.ctypes.data, order)
 
 
 def factor_in_place(matrix: Floats, threads: int = 1) -> bool:
@@ -45,15 +46,16 @@ def factor_in_place(matrix: Floats, threads: int = 1) -> bool:
     order = len(matrix)
     if threads == 1 or order < _WORTH_THREADS:
         return _factor(matrix, slice(0, order))
-    panels, stride = slices_of(order, _PANEL), _reference(order)
-    one, minus_one = _reference(1.0, ctypes.c_double), _reference(-1.0, ctypes.c_double)
+    panels, stride = slices_of(order, max(_PANEL, order // _MOST_PANELS)), _reference(order)
+    letter, kind = _PRECISIONS[matrix.itemsize]
+    one, minus_one = _reference(1.0, kind), _reference(-1.0, kind)
 
     def at(rows: slice, columns: slice) -> tuple[int, Any]:
-        return first + 8 * (rows.start * order + columns.start), stride
+        return first + matrix.itemsize * (rows.start * order + columns.start), stride
 
     def finish(own: slice) -> bool:
         rest, is_definite = slice(own.stop, order), _factor(matrix, own)
-        _routine("blas", "dtrsm", 11)(
+        _routine("blas", f"{letter}trsm", 11)(
             b"R", b"L", b"T", b"N", _size(rest), _size(own), one, *at(own, own), *at(own, rest)
         )
         return is_definite
@@ -61,7 +63,7 @@ def factor_in_place(matrix: Floats, threads: int = 1) -> bool:
     def update(done: slice, own: slice) -> bool:
         rest = slice(own.start, order)
         sizes = _size(rest), _size(own), _size(done)
-        _routine("blas", "dgemm", 13)(
+        _routine("blas", f"{letter}gemm", 13)(
             b"N", b"T", *sizes, minus_one, *at(done, rest), *at(done, own), one, *at(own, rest)
         )
         return finish(own) if own.start == done.stop else True
@@ -76,13 +78,15 @@ def _size(part: slice) -> Any:
 
 
 def _factor(matrix: Floats, part: slice) -> bool:
-    corner, failure = matrix.ctypes.data + 8 * part.start * (len(matrix) + 1), ctypes.c_int()
-    _routine("lapack", "dpotrf", 5)(b"L", _size(part), corner, _reference(len(matrix)), ctypes.byref(failure))
+    corner, failure = matrix.ctypes.data + matrix.itemsize * part.start * (len(matrix) + 1), ctypes.c_int()
+    potrf = _routine("lapack", f"{_PRECISIONS[matrix.itemsize][0]}potrf", 5)
+    potrf(b"L", _size(part), corner, _reference(len(matrix)), ctypes.byref(failure))
     return not failure.value
 
 
 def solve_factored(factor: Floats, right: Floats) -> Floats:
-    return solve_backwards(factor, dtrsv(factor.T, right, lower=True))
+    trsv = dtrsv if factor.itemsize == 8 else strsv
+    return trsv(factor.T, trsv(factor.T, right, lower=True), lower=True, trans=True)
 
 
 def solve_backwards(factor: Floats, right: Floats) -> Floats:

@@ -279,7 +279,7 @@ class Operator(ABC):
         self._accumulate(self._add_gram, weights, out, self.gram_cost)
 
     def bordered_gram(self, weights: Floats, dtype: Any = np.float64) -> Floats:
-        self.add_gram(weights, out := np.zeros((self.n_columns + 1,) * 2, dtype if self.is_dense else np.float64))
+        self.add_gram(weights, out := np.zeros((self.n_columns + 1,) * 2, dtype))
         return out
 
     def scaled_norms(self, scales: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
@@ -9,17 +10,19 @@ import numpy as np
 from widemargin._core.blas import add_squares
 from widemargin._core.compiled import WORK_PER_CALL, compiled
 from widemargin._core.threads import even_slices, in_parallel, lazy, slices_of
-from widemargin._core.types import TINY, Floats, Indices
+from widemargin._core.types import TINY, Floats, Indices, Mask
 from widemargin._operators import Operator
-from widemargin._operators.access import Storage, add_row, entry, row_dot, row_span
+from widemargin._operators.access import Storage, add_row, row_dot
 from widemargin._operators.operator import BLAS_SPEED, TILE
 
 # The entries in a product that repay threads.
 _WORTH_THREADS = 1e6
 # On dense rows, matrix products for all classes take as long as a loop over so many, and this share of all.
 _SET_UP, _WORTH_BLAS = 4, 0.3
-# A loop over a row's pairs of classes does so many multiplications in the time of one entry of a pass.
-_LOOP_SPEED = 3
+# Each pair of classes gets a Gram matrix of its own if that takes this many units, which hides its set-up.
+_WORTH_PAIRS = 3e5
+# In float32 a row counts for nothing below this share of the mean curvature. Subnormal numbers are very slow.
+_NEGLIGIBLE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +83,9 @@ class Hessian:
         rows, k, width = self.rows, self.n_scores, self.rows.n_columns + 1
         if k == 1:
             return rows.bordered_gram(self.weights, dtype)
+        if self._is_by_pairs:
+            return self.among(np.ones((width, k), dtype=bool), dtype)
         out = np.zeros((k, width, k, width))
-        looped = self._classes_per_row**2 * (rows.row_length + 1) * width / _LOOP_SPEED
-        if looped < (k * width) ** 2 / BLAS_SPEED + 4 * k * width:
-            for part in slices_of(len(rows), int(WORK_PER_CALL / (looped + width + k))):
-                arrays = rows.index[part], self.weights[part], self.diagonal[part]
-                _add_matrix(rows.storage, *arrays, np.empty(width), out)
-            return out.reshape(k * width, -1)
         blocks = np.zeros((k, width, width))
         for part in slices_of(len(rows), max(4 * TILE // (k * width), 64)):
             tile, spread = np.ones((part.stop - part.start, width)), np.empty((2, part.stop - part.start, k * width))
@@ -96,6 +95,40 @@ class Hessian:
             blocks += (spread[1].T @ tile).reshape(blocks.shape)
         out[range(k), :, range(k)] = blocks
         return out.reshape(k * width, -1)
+
+    @property
+    def _is_by_pairs(self) -> bool:
+        return len(self.rows) * self.rows.n_columns**2 > _WORTH_PAIRS * BLAS_SPEED
+
+    def among(self, kept: Mask, dtype: Any = np.float64) -> Floats:
+        """The rows and columns of `matrix` for some parameters. `kept` has a column for each hyperplane.
+
+        A row's Hessian is a sum over its pairs of classes. So is the whole, with a Gram matrix for each pair.
+        """
+        columns = np.flatnonzero(kept[:-1].any(axis=1) | (not kept[:-1].any()))
+        rows = self.rows if len(columns) == self.rows.n_columns else self.rows.with_columns(columns)
+        kept, own = kept[np.append(columns, -1)].T, replace(self, rows=rows)
+        if self.n_scores == 1 or not own._is_by_pairs:
+            whole = own.matrix(dtype)
+            return whole if kept.all() else whole[np.ix_(kept.ravel(), kept.ravel())]
+        places, starts = [np.flatnonzero(each) for each in kept], np.append(0, kept.sum(axis=1).cumsum())
+        weights, out = np.ascontiguousarray(self.weights.T), np.zeros((starts[-1], starts[-1]), dtype)
+        shares, pairs = weights / (weights.sum(axis=0) + TINY), list(combinations(range(self.n_scores), 2))
+        least = 0.0 if dtype == np.float64 else _NEGLIGIBLE * float(self.diagonal.mean()) / (1 + rows.squared_norms)
+        threads = rows.threads if len(pairs) > 2 * rows.threads else 1
+        rows = rows.on_threads(rows.threads // threads)
+
+        def gram_of(pair: tuple[int, int]) -> Floats:
+            own = weights[pair[0]] * shares[pair[1]]
+            gram = rows.bordered_gram(own * (own > least), dtype)
+            _mirror(gram)
+            return gram
+
+        for batch in slices_of(len(pairs), 2 * threads):
+            for (a, b), gram in zip(pairs[batch], in_parallel(gram_of, pairs[batch], threads), strict=True):
+                for first, second, sign in ((a, a, 1.0), (b, b, 1.0), (a, b, -1.0)):
+                    _add_block(gram, places[first], places[second], sign, starts[first], starts[second], out)
+        return out
 
 
 @compiled
@@ -158,21 +191,16 @@ def _add_product(
 
 
 @compiled
-def _add_matrix(storage: Storage, index: Indices, weights: Floats, diagonal: Floats, row: Floats, out: Floats) -> None:
-    """The blocks on and above the diagonal, indexed by class, column, class and column."""
-    last = len(row) - 1
-    for i in range(len(index)):
-        for column in range(last):
-            row[column] = 0.0
-        row[last], (start, length), mass = 1.0, row_span(storage, index[i]), 0.0
-        add_row(storage, index[i], 1.0, row)
-        for c in range(weights.shape[1]):
-            mass += weights[i, c]
-        for first in range(weights.shape[1]):
-            for second in range(first, weights.shape[1] if weights[i, first] else 0):
-                factor = diagonal[i, first] if first == second else -weights[i, first] * weights[i, second] / mass
-                for offset in range(length + 1 if factor else 0):
-                    place = entry(storage, start, offset)[0] if offset < length else np.uint64(last)
-                    target, scale = out[first, place, second], factor * row[place]
-                    for column in range(len(row)):
-                        target[column] += scale * row[column]
+def _mirror(upper: Floats) -> None:
+    for i in range(len(upper)):
+        for j in range(i):
+            upper[i, j] = upper[j, i]
+
+
+@compiled
+def _add_block(source: Floats, down: Indices, across: Indices, sign: float, top: int, left: int, out: Floats) -> None:
+    """Add some rows and columns of a matrix to the block of `out` with this corner."""
+    for i in range(len(down)):
+        line, row = out[top + i, left:], source[down[i]]
+        for j in range(len(across)):
+            line[j] += sign * row[np.uint64(across[j])]

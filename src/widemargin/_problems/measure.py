@@ -29,7 +29,7 @@ def measure(problem: Linear, w: Floats, intercepts: Floats, multipliers: Multipl
         # Only scaling down keeps slopes feasible, and a joint loss with corners has none.
         has_slopes = problem.loss.is_smooth or problem.loss.n_scores == 1
         multipliers, may_balance = Slopes(multipliers.scales.clip(0, 1) * has_slopes), may_balance and has_slopes
-    judge, exact_loss, exact_dual, may_shrink = Judge(tol), problem.loss.is_hard, False, is_own
+    judge, exact_loss, exact_dual, may_shrink = Judge(tol), problem.loss.is_hard, False, not callable(multipliers)
     while True:
         found = Tally(*summed(problem.each(tally, model, multipliers, exact_loss, exact_dual)))
         if problem.basis is not None:
@@ -51,8 +51,8 @@ def measure(problem: Linear, w: Floats, intercepts: Floats, multipliers: Multipl
             return judge
         elif may_balance and as_computed.share * highest + as_computed.charge > negligible:
             multipliers, may_balance = _balanced(problem, model), False
-        elif may_shrink and shrinkage < 1 and isinstance(multipliers, Slopes) and multipliers.scales is not None:
-            multipliers, may_shrink = Slopes(shrinkage * multipliers.scales), False
+        elif may_shrink and shrinkage < 1:
+            multipliers, may_shrink = _shrunk(multipliers, shrinkage, is_vague or exact_dual), False
         else:
             return judge
 
@@ -96,6 +96,12 @@ def _balanced(problem: Linear, model: Model) -> Slopes:
     return Slopes(problem.loss.balancing_scales(sum(problem.each(flows_of, model))))
 
 
+def _shrunk(multipliers: Any, factor: float, is_rounding: bool) -> Multipliers:
+    """Where rounding has taken the slopes past their prices it will do so again, so they get that much room twice."""
+    factor = factor**3 if is_rounding else factor
+    return Slopes(factor * multipliers.scales) if isinstance(multipliers, Slopes) else factor * multipliers
+
+
 def _in_basis(problem: Any, found: Tally) -> Tally:
     """The features are kernel values, so their errors are taken to be independent, as with any kernel."""
     stretch = float(np.linalg.norm(problem.basis)) / math.sqrt(len(problem.basis))
@@ -114,11 +120,13 @@ def _dual(problem: Linear, found: Tally, repair: Repair, free: Indices, n_errors
         length = (
             math.sqrt(np.vdot(found.combination[:-1], found.combination[:-1]))
             + repair.share * found.mass
+            + repair.stray
             + n_errors * found.error
         )
         total = float(np.linalg.norm(np.abs(found.combination[-1]) + errors[-1])) if penalty.constant_square else 0.0
         conjugate = (length * length + penalty.constant_square * total * total) / 2
         return gain - repair.charge - conjugate * (1 + n_errors * (found.combination.size + 8) * EPSILON), 1.0
+    errors[:-1] += repair.stray
     lowest, highest = found.combination - errors[:, None], found.combination + errors[:, None]
     lowest[free] = highest[free] = 0
     prices = problem.prices

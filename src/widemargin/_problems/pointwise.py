@@ -27,6 +27,12 @@ def _chosen(functions: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
     return pasted(lambda number, arguments: first(*arguments) if number == 0 else others(number - 1, arguments))
 
 
+def _named_for(of_row: Callable[..., Any], loop: Callable[..., None]) -> Callable[..., None]:
+    """Stored code is linked by name. Under one name, a loss could get the loop that another process made for another."""
+    loop.__qualname__ = f"{of_row.__module__}.{of_row.__name__}.loop"
+    return helper(loop, fastmath={"contract"})
+
+
 def _derivatives_of_block(derivatives: Callable[..., tuple[float, float, float]]) -> Callable[..., None]:
     def loop(scores: Floats, target: Floats, weight: Floats, price: float, shape: Shape, out: Floats) -> None:
         use_widest_vectors()
@@ -35,7 +41,7 @@ def _derivatives_of_block(derivatives: Callable[..., tuple[float, float, float]]
             (value, multiplier, second), cost = derivatives(scores[i], target[i], shape), price * weight[i]
             values[i], multipliers[i], curvature[i] = cost * value, cost * multiplier, cost * second
 
-    return helper(loop, fastmath={"contract"})
+    return _named_for(derivatives, loop)
 
 
 def _conjugates_of_block(conjugate: Callable[..., float]) -> Callable[..., None]:
@@ -46,7 +52,7 @@ def _conjugates_of_block(conjugate: Callable[..., float]) -> Callable[..., None]
             # The quotient is rounded, which must not push a multiplier on its bound past it.
             out[i] = cost * conjugate(multipliers[i] / cost * (1 - 2 * EPSILON), target[i], shape)
 
-    return helper(loop, fastmath={"contract"})
+    return _named_for(conjugate, loop)
 
 
 _DERIVATIVES = [ordered_inlined(module.derivatives) for module in _FAMILIES]

@@ -100,6 +100,10 @@ class RowLoss:
     def scaled(self, beta: Floats, scales: Floats) -> Floats:
         return beta * np.where(beta > 0, scales[1], scales[0])
 
+    def scales_for(self, beta: Floats) -> Floats:
+        """The balancing factors for all rows' multipliers."""
+        return self.balancing_scales(np.array([-np.minimum(beta, 0).sum(), np.maximum(beta, 0).sum()]))
+
     def exact_total(self, high: Floats, low: Floats) -> Bound:
         """The loss of the scores high + low, which include the offset."""
         values, multipliers, _ = replace(self, target=self.target if self.given is None else self.given).at(high)

@@ -151,13 +151,13 @@ def _add_flows(beta: Floats, codes: Indices, flows: Floats) -> None:
 
 @strictly_compiled
 def _on_grid(beta: Floats, codes: Indices, cost: Floats, out: Floats) -> None:
-    """On the grid of a row's own multiplier, its sums make no error."""
+    """On the grid of a row's own multiplier, its sums make no error. Rounding down would add up over the rows."""
     for i in range(len(beta)):
         own = min(beta[i, codes[i]], cost[i])
         grid = max(2 * EPSILON * float_of(bits_of(own) & EXPONENT_BITS), _FINEST_GRID)
         left, total = np.floor(min(2 * own, cost[i]) / grid) * grid, 0.0
         for c in range(beta.shape[1]):
-            share = min(np.floor(-beta[i, c] / grid) * grid, left - total) if c != codes[i] else 0.0
+            share = min(np.rint(-beta[i, c] / grid) * grid, left - total) if c != codes[i] else 0.0
             out[i, c], total = -share if share >= 0 else math.nan, total + share
         out[i, codes[i]] = total
 

@@ -28,10 +28,14 @@ _NUMBERS_AT_ONCE, _ILL_CONDITIONED = 2**20, 10
 
 
 class Repair(NamedTuple):
-    """The share by which multipliers may have to shrink; and a charge, for an imbalance that is left as it is."""
+    """The share by which multipliers may have to shrink.
+
+    An imbalance that is left as it is costs a `charge`, and counts as an error of the length `stray` in X' beta.
+    """
 
     share: float = 0.0
     charge: float = 0.0
+    stray: float = 0.0
 
 
 def repairs(
@@ -41,29 +45,21 @@ def repairs(
     imbalance, error = float(np.abs(found.combination[-1]).sum()), float(found.errors[-1])
     if len(free) == 0 or found.sizes[-1] == 0:
         return Repair(), Repair()
-    if free[0] < problem.n_columns or (problem.loss.n_scores > 1 and _radius(problem, 1.0) == math.inf):
+    if free[0] < problem.n_columns or (problem.loss.n_scores > 1 and _has_unpriced_columns(problem)):
         return _by_projection(problem, model, multipliers, found, free)
     if problem.loss.n_scores == 1:  # Scale down the heavier sign, which has at least half of the size.
         return Repair(2 * imbalance / found.sizes[-1]), Repair(2 * (imbalance + error) / found.sizes[-1])
-    half_spread = _spread_of_intercepts(problem, primal) / 2
-    return Repair(0.0, imbalance * half_spread), Repair(0.0, (imbalance + error * problem.loss.n_scores) * half_spread)
-
-
-def _radius(problem: Linear, primal: float) -> float:
-    """No optimal hyperplane's weights are longer, since their penalty alone would exceed the primal."""
-    penalty = problem.penalty
-    least = 1.0 if penalty.factor is None else float(penalty.factor.min())
-    by_l1 = primal / (penalty.l1 * least) if penalty.l1 * least else math.inf
-    return min(by_l1, math.sqrt(2 * primal / (penalty.l2 * least)) if penalty.l2 * least else math.inf)
-
-
-def _spread_of_intercepts(problem: Linear, primal: float) -> float:
-    """How far apart the optimal intercepts can be. A row's loss is at least another class's lead over its own.
-
-    Flows between classes may be too thin to scale an imbalance away. With this bound it can be priced instead.
-    """
+    # Flows between classes may be too thin to scale an imbalance away, so it is priced by the optimal intercepts. A row's
+    # loss is at least another class's lead over its own, which leaves no two further apart than `apart + 2 |W| length`.
     weights, lengths = summed(problem.each(_class_lengths, math.sqrt(problem.median_square) or 1.0))
-    return float(((primal / problem.loss.C + 2 * _radius(problem, primal) * lengths) / weights).max())
+    apart, length = primal / problem.loss.C / float(weights.min()), float((lengths / weights).max())
+    worst = imbalance + error * problem.loss.n_scores
+    return Repair(0.0, imbalance * apart / 2, imbalance * length), Repair(0.0, worst * apart / 2, worst * length)
+
+
+def _has_unpriced_columns(problem: Linear) -> bool:
+    penalty = problem.penalty
+    return not (penalty.l1 + penalty.l2) * (1.0 if penalty.factor is None else float(penalty.factor.min()))
 
 
 def _class_lengths(part: Problem[Any], usual: float) -> tuple[Floats, Floats]:

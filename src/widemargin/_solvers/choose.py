@@ -17,12 +17,14 @@ from widemargin._solvers.blocks.engines import continued_smoothing, from_sample
 from widemargin._solvers.coordinates.few_rows import few_rows
 from widemargin._solvers.coordinates.simplex import simplex_sweeps
 from widemargin._solvers.coordinates.sweep import box_sweeps, smooth_sweeps
+from widemargin._solvers.interior.claims import has_claims
+from widemargin._solvers.interior.path import interior_point
+from widemargin._solvers.interior.system import interior_cost
 from widemargin._solvers.lagrangian.rounds import afresh, lagrangian, narrower_tube, on_near_rows
 from widemargin._solvers.lagrangian.small import small_lagrangian
 from widemargin._solvers.linalg.positive_definite import MAX_ORDER, factoring_cost
 from widemargin._solvers.newton.curvature import Factored, Iterated, hessian_cost
 from widemargin._solvers.newton.engine import newton
-from widemargin._solvers.newton.interior import interior_cost, interior_point
 from widemargin._solvers.newton.proximal import Proximal
 from widemargin._solvers.newton.shared import shared_passes
 from widemargin._solvers.newton.shared_costs import Costs
@@ -60,8 +62,9 @@ _PASSES_PER_FACTOR, _CHEAP_FACTOR = 12, 3e5
 # A piecewise loss has Newton's method for so many passes. After that it is so stiff that it needs its kinks rounded.
 # Where a Hessian is too dear to factor, so are the rounds that would follow, and it has so many times as long.
 _PIECEWISE_PASSES, _ITERATED_PASSES = 100, 5
-# The interior-point method takes over after this share of its own cost, which has so much in Python.
-_SHARE_OF_INTERIOR, _INTERIOR_SET_UP = 1.0, 3e7
+# The interior-point method takes over after this share of its own cost.
+_SHARE_OF_INTERIOR = 0.25
+CSFIRST = 1
 
 
 def aim_for(problem: Linear) -> float:
@@ -85,7 +88,9 @@ def choose(problem: Linear, limits: Limits, solve: Solve, is_warm: bool) -> list
         stages.append(Stage(partial(in_row_space, problem, solve)))
     elif problem.penalty.is_ridge and limits.max_iter >= FEW_ITERATIONS:
         stages += _quick_starts(problem, is_warm)
-    return [*stages, _newton(problem)]
+    if not (interior := _interior(problem)):
+        return [*stages, _newton(problem)]
+    return [*stages, _newton(problem, interior_cost(problem) / _pass_cost(problem)), *interior, _newton(problem)]
 
 
 def _is_piecewise(problem: Linear) -> bool:
@@ -97,9 +102,13 @@ def _is_wide(rows: Operator) -> bool:
 
 
 def _is_worth_factoring(problem: Problem[Any]) -> bool:
-    rows, (width, k) = problem.rows, problem.shape
-    of_pass = 2 * rows.size if k == 1 else Costs(rows, k).of_pass
-    return width * k <= MAX_ORDER and hessian_cost(problem) <= _PASSES_PER_FACTOR * of_pass + k * _CHEAP_FACTOR
+    (width, k), affordable = problem.shape, _PASSES_PER_FACTOR * _pass_cost(problem)
+    return width * k <= MAX_ORDER and hessian_cost(problem) <= affordable + k * _CHEAP_FACTOR
+
+
+def _pass_cost(problem: Problem[Any]) -> float:
+    rows, k = problem.rows, problem.loss.n_scores
+    return 2 * rows.size if k == 1 else Costs(rows, k).of_pass
 
 
 def _newton(problem: Problem[Any], budget: float = math.inf) -> Stage:
@@ -133,7 +142,9 @@ def _piecewise(problem: Problem[Any], limits: Limits, solve: Solve, is_warm: boo
     last = Stage(partial(lagrangian, problem)), Stage(partial(afresh, problem))
     if isinstance(loss, CrammerSinger):
         first = partial(in_row_space, problem, solve) if _is_wide(rows) else partial(simplex_sweeps, problem)
-        return [Stage(first, math.inf if _is_wide(rows) else max(passes, _FEWEST_PASSES)), *last]
+        stages = [Stage(first, math.inf if _is_wide(rows) else max(passes, _FEWEST_PASSES))]
+        is_interior_quicker = CSFIRST and problem.shape[0] * loss.n_scores <= 9000
+        return [*stages, *[last[0]] * (not is_interior_quicker), *_interior(problem), last[0]]
     if _is_small(problem) and limits.max_iter >= FEW_ITERATIONS and not limits.out_of_time():
         stages.append(Stage(partial(small_lagrangian, problem)))
     is_long = len(rows) > _LONG and not rows.is_dense and rows.threads > 1
@@ -157,15 +168,15 @@ def _is_small(problem: Problem[Any]) -> bool:
     return is_quick and rows.size * rows.row_length <= _SMALL_PRODUCTS and len(rows) > _HANDFUL and not loss.is_hard
 
 
+def _interior(problem: Problem[Any]) -> list[Stage]:
+    return [Stage(partial(interior_point, problem))] * (has_claims(problem.loss) and problem.penalty.is_uniform)
+
+
 def _under_l1(problem: Problem[Any]) -> list[Stage]:
-    """Or under bounds. A nearly separable squared hinge is almost a linear program, and working sets crawl on it."""
-    loss, penalty, last = problem.loss, problem.penalty, Stage(partial(working_sets, problem, math.inf))
-    if not (
-        isinstance(loss, MarginLoss) and loss.one_sided and not (loss.is_capped or penalty.l2) and penalty.is_uniform
-    ):
-        return [last]
-    allowance = _SHARE_OF_INTERIOR * (interior_cost(problem.rows) + _INTERIOR_SET_UP) / 2
-    return [Stage(partial(working_sets, problem, allowance)), Stage(partial(interior_point, problem)), last]
+    """Or under bounds. Nearly separable classes make it almost a linear program, and working sets crawl on that."""
+    interior, last = _interior(problem), Stage(partial(working_sets, problem, math.inf))
+    allowance = _SHARE_OF_INTERIOR * interior_cost(problem)
+    return [Stage(partial(working_sets, problem, allowance)), *interior, last] if interior else [last]
 
 
 def _on_blocks(shards: Shards, solve: Solve) -> list[Stage]:

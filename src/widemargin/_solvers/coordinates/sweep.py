@@ -47,8 +47,8 @@ _CACHED_ROWS = 20_000
 _OWN_SLOPES, _SWEEPS_PER_ROUND = 3.5, 4
 # A row's own equation is solved until a step is this share of the whole move, in so many steps at most.
 _CLOSE_ENOUGH, _MAX_STEPS = 0.1, 30
-# A multiplier that a step moves by under this share is taken to be linear in it.
-_NEARLY_LINEAR = 0.2
+# A multiplier that a step moves by under this share is taken to be linear in it, if the step is this short.
+_NEARLY_LINEAR, _SHORT_STEP = 0.2, 1.0
 # What the sweeps carry from call to call, as positions in one array.
 _INTERCEPT, _BETA_SUM, _CUTOFF, _WORST, _GAP, _LOSS = range(6)
 
@@ -170,15 +170,16 @@ def _best_score(
     """
     value, unit, second = row_derivatives(loss, score, target)
     t, first, excess = score, unit, curvature * (beta - cost * unit)
-    low, high = min(score, score - excess), max(score, score - excess)
+    low, high, last = min(score, score - excess), max(score, score - excess), math.inf
     for _ in range(_MAX_STEPS):
         step = excess / (1 + curvature * cost * second)
         if abs(step) <= _CLOSE_ENOUGH * abs(t - score):
             break
-        if abs(second * step) <= _NEARLY_LINEAR * abs(unit):
+        if abs(second * step) <= _NEARLY_LINEAR * abs(unit) and abs(step) <= _SHORT_STEP:
             t, unit = t - step, unit + second * step
             break
-        t = t - step if low <= t - step <= high else (low + high) / 2
+        is_closing_in = low <= t - step <= high and abs(step) < abs(last) / 2  # Newton's steps alone can go in circles.
+        t, last = t - step if is_closing_in else (low + high) / 2, step
         _, unit, second = row_derivatives(loss, t, target)
         excess = t - score - curvature * (cost * unit - beta)
         low, high = (low, t) if excess > 0 else (t, high)

@@ -97,7 +97,7 @@ class IterativeSolver:
 
         def block(weights: Floats) -> Solver:
             squares = np.append(rows.column_squares(weights), 0)
-            is_tame = float(squares.max()) * np.finfo(np.float32).eps < ridge[:-1].min()
+            is_tame = rows.is_dense and float(squares.max()) * np.finfo(np.float32).eps < ridge[:-1].min()
             sample = _importance_sample(weights, _SAMPLE_PER_COLUMN * len(ridge))
             gram = rows.bordered_gram(sample, np.float32 if is_tame else np.float64)
             # A sample misses the columns that few rows use.

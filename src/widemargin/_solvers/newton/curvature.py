@@ -130,7 +130,8 @@ class Factored(Curvature):
             return factored(hessian.matrix(), problem.ridge, problem.held, threads=problem.rows.threads)
         if self.was_cut and self._diagonal is not None:
             reweigh(problem, self._diagonal)
-        self._is_exact, matrix = False, sampled(hessian, problem, self.size).matrix(np.float32)
+        precision = np.float32 if problem.rows.is_dense else np.float64  # Only BLAS gains by it.
+        self._is_exact, matrix = False, sampled(hessian, problem, self.size).matrix(precision)
         if hessian.n_scores == 1:
             self._diagonal = matrix.diagonal().astype(np.float64)
         if not np.isfinite(matrix.diagonal()).all():

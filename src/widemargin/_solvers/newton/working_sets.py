@@ -33,8 +33,6 @@ _WORTH_COPYING = 0.5
 _FEW_ENTRIES = 2**20
 # A set that is solved, and still leaves a gap, is solved this much more closely.
 _TIGHTENING = 10
-# Under a huge C, rounding error alone takes slopes past their prices. This share of the tolerance buys room for it.
-_SHARE_FOR_ROOM = 0.1
 
 
 def smallest_useful_factor(problem: Problem[Any]) -> float:
@@ -69,25 +67,21 @@ def working_sets(problem: Problem[Any], allowance: float, goal: Goal, start: Can
         scales, beta = _balanced(problem, point)
         slopes = np.vstack([problem.rows.combine(beta), beta.sum(axis=0)])
         gap, shrinkage = gap_from_gradient(problem, theta, problem.ridge * theta - slopes, point.value)
-        # Shrinking the multipliers by a share costs that share of the penalty, and its square of the loss.
-        affordable = _SHARE_FOR_ROOM * goal.tol
-        room = min(math.sqrt(affordable), affordable * point.value / (problem.prices(theta) or math.inf))
         is_settled = is_solved and not ((np.abs(slopes) > problem.prices.l1) & ~is_chosen).any()
         yield Iterate(
             point.value,
             gap + (1 - scales.min()) ** 2,
-            partial(_candidates, theta, scales, beta, shrinkage, room),
+            partial(_candidates, theta, scales, beta, shrinkage),
             is_ready=(is_settled and gap <= goal.tol) or None,
         )
         if is_settled:
             own_goal.lower_to(own_goal.aim / _TIGHTENING)
 
 
-def _candidates(theta: Floats, scales: Floats, beta: Floats, shrinkage: float, room: float) -> Iterator[Candidate]:
+def _candidates(theta: Floats, scales: Floats, beta: Floats, shrinkage: float) -> Iterator[Candidate]:
     """Under a large offset, rounding the intercept moves the model's own slopes. The engine's are from before that."""
     yield Candidate(theta, Slopes(shrinkage * scales))
-    for factor in (shrinkage, shrinkage * (1 - room)):
-        yield Candidate(theta, factor * (beta if theta.shape[1] > 1 else beta[:, 0]))
+    yield Candidate(theta, shrinkage * (beta if theta.shape[1] > 1 else beta[:, 0]))
 
 
 def _solved(curvature: Proximal, point: Point, share: float) -> tuple[Point, bool]:
