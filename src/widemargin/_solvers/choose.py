@@ -19,7 +19,7 @@ from widemargin._solvers.coordinates.simplex import simplex_sweeps
 from widemargin._solvers.coordinates.sweep import box_sweeps, smooth_sweeps
 from widemargin._solvers.interior.claims import has_claims
 from widemargin._solvers.interior.path import interior_point
-from widemargin._solvers.interior.system import interior_cost
+from widemargin._solvers.interior.system import MOST_FACTORED, interior_cost
 from widemargin._solvers.lagrangian.rounds import afresh, lagrangian, narrower_tube, on_near_rows
 from widemargin._solvers.lagrangian.small import small_lagrangian
 from widemargin._solvers.linalg.positive_definite import MAX_ORDER, factoring_cost
@@ -64,7 +64,11 @@ _PASSES_PER_FACTOR, _CHEAP_FACTOR = 12, 3e5
 _PIECEWISE_PASSES, _ITERATED_PASSES = 100, 5
 # The interior-point method takes over after this share of its own cost.
 _SHARE_OF_INTERIOR = 0.25
-CSFIRST = 1
+# Under Crammer and Singer's loss it needs fewer factorisations than the augmented Lagrangian, but more work on the rows.
+# It comes first from so many parameters on, unless there are so many rows for each.
+_MANY_PARAMETERS, _ROWS_PER_PARAMETER = 200, 8
+# Under the hinge it follows the sweeps past this C for rows of length 1, and so many columns. They keep this share.
+_STIFF, _MANY_COLUMNS, _SHARE_BEFORE_INTERIOR = 20, 1000, 0.5
 
 
 def aim_for(problem: Linear) -> float:
@@ -143,7 +147,8 @@ def _piecewise(problem: Problem[Any], limits: Limits, solve: Solve, is_warm: boo
     if isinstance(loss, CrammerSinger):
         first = partial(in_row_space, problem, solve) if _is_wide(rows) else partial(simplex_sweeps, problem)
         stages = [Stage(first, math.inf if _is_wide(rows) else max(passes, _FEWEST_PASSES))]
-        is_interior_quicker = CSFIRST and problem.shape[0] * loss.n_scores <= 9000
+        size = math.prod(problem.shape)
+        is_interior_quicker = size >= max(_MANY_PARAMETERS, len(rows) / _ROWS_PER_PARAMETER) and size <= MOST_FACTORED
         return [*stages, *[last[0]] * (not is_interior_quicker), *_interior(problem), last[0]]
     if _is_small(problem) and limits.max_iter >= FEW_ITERATIONS and not limits.out_of_time():
         stages.append(Stage(partial(small_lagrangian, problem)))
@@ -157,8 +162,20 @@ def _piecewise(problem: Problem[Any], limits: Limits, solve: Solve, is_warm: boo
     elif loss.is_capped and not is_warm and len(rows) >= _MANY_ROWS and sample_stride(problem) > 1:
         stages.append(Stage(partial(on_near_rows, problem)))
     elif passes > _FEWEST_PASSES:
-        stages.append(Stage(partial(box_sweeps, problem, passes), passes))
+        interior = _interior(problem) * _is_nearly_square_program(problem)
+        passes = _SHARE_BEFORE_INTERIOR * passes if interior else passes
+        stages += [Stage(partial(box_sweeps, problem, passes), passes), *interior]
     return [*stages, *last, *[Stage(partial(narrower_tube, problem))] * bool(loss.epsilon)]
+
+
+def _is_nearly_square_program(problem: Problem[Any]) -> bool:
+    """Whether a fit that sweeps cannot finish will have about as many rows on the margin as there are columns.
+
+    Conjugate gradients crawl on those, and the augmented Lagrangian would need too many factorisations.
+    """
+    rows, loss = problem.rows, problem.loss
+    is_stiff = _STIFF < loss.cap * problem.median_square < math.inf
+    return is_stiff and not rows.is_dense and _MANY_COLUMNS < rows.n_columns < min(len(rows) / 2, MOST_FACTORED)
 
 
 def _is_small(problem: Problem[Any]) -> bool:

@@ -33,7 +33,7 @@ _STUBBORN = 0.05
 # The next three groups are tuned. Stubborn rows get sweeps of their own while they are under this share of all.
 _FEW_STUBBORN = 1 / 8
 # The square of the constant column that stands for a free intercept, beside a typical row's: in a box, or not.
-_COUPLING, _SMOOTH_COUPLING = 0.1, 0.3
+_COUPLING, _SMOOTH_COUPLING = 0.03, 0.3
 # The first round: its goal for the violation, and its share of the passes. Later goals fall by a factor between these.
 _FIRST_GOAL, _FIRST_SHARE, _LEAST_CUT, _MOST_CUT = 0.1, 1 / 8, 0.5, 0.01
 # With this few entries, arranging a round takes as long as many sweeps, so a rough goal may fall much further.
@@ -42,6 +42,8 @@ _FEW_ENTRIES, _ROUGH = 50_000, 1e-8
 _SETTLED, _LEAST_CURVATURE = 1e-15, 1e-100
 # Up to this many rows, the numbers kept for each stay in the cache.
 _CACHED_ROWS = 20_000
+# A step in a box goes this many times as far as is best for its row alone. Any factor below 2 converges.
+_RELAXATION = 1.25
 # The proof uses a smooth model's own slopes, so that anyone can repeat it. Its gap is about so many times the sweeps'.
 # So many sweeps count as a round.
 _OWN_SLOPES, _SWEEPS_PER_ROUND = 3.5, 4
@@ -247,7 +249,7 @@ def _sweeps(
             largest = max(largest, violation)
             # Maximise over this one multiplier, and keep w and b in step.
             if has_box:
-                updated = _best_in_box(target[i] - score, beta[i], target[i], weight[i], shape, curvature)
+                updated = _best_in_box(target[i] - score, beta[i], target[i], weight[i], shape, curvature / _RELAXATION)
             change = updated - beta[i]
             beta[i] = updated
             add_row(storage, index[i], change, w)

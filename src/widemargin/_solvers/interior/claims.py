@@ -70,6 +70,11 @@ class Claims:
         others = sizes * self.is_other
         return ~self.is_other * others.sum(axis=1, keepdims=True) - others
 
+    def on_bounds(self) -> Floats:
+        """The sizes for one score, with each claim that is smaller than its slack given up."""
+        is_kept = self.sizes / self.cost > self.slacks
+        return np.where(is_kept[:, [-1]], self.sizes, self.cost) * is_kept[:, :1]
+
     def loss_estimate(self) -> float:
         return abs(float(np.vdot(self.sizes, self._earnings + self.ridge * self.sizes / 2)))
 

@@ -1,4 +1,4 @@
-"""Following the central path, for the classifiers that keep only their weights.
+"""Following the central path of a linear classifier's problem.
 
 Nearly separable classes, raw columns and huge cells all make a problem almost a linear program. Engines that guess
 which weights and rows are in use then crawl. Here every inequality keeps some room, which shrinks at one rate for all.
@@ -14,6 +14,7 @@ import numpy as np
 
 from widemargin._core.limits import Limits
 from widemargin._core.types import Floats
+from widemargin._problems.margin_loss import MarginLoss, exactly_balanced
 from widemargin._problems.problem import Problem
 from widemargin._solvers.interior.claims import Claims
 from widemargin._solvers.interior.system import System
@@ -122,10 +123,14 @@ class _Path:
 
     def candidate(self) -> Candidate:
         """No weight is exactly zero, so those are cleared that the barrier holds more firmly than the rows do."""
-        beta = self.claims.multipliers(self.claims.sizes)
-        if self.problem.penalty.has_free_intercept:
-            beta = self.problem.loss.scaled(beta, self.problem.loss.scales_for(beta))
-        return Candidate(self.theta * self.is_used, beta if beta.shape[1] > 1 else beta[:, 0])
+        loss, penalty, claims = self.problem.loss, self.problem.penalty, self.claims
+        if isinstance(loss, MarginLoss) and penalty.is_ridge:  # The user gets these, and tells support vectors by them.
+            beta = claims.multipliers(claims.on_bounds())[:, 0]
+            beta = exactly_balanced(loss.balanced(beta), loss.weight, loss.cap) if penalty.has_free_intercept else beta
+            return Candidate(self.theta, beta)
+        beta = claims.multipliers(claims.sizes)
+        beta = loss.scaled(beta, loss.scales_for(beta)) if penalty.has_free_intercept else beta
+        return Candidate(self.theta * self.is_used, beta if loss.n_scores > 1 else beta[:, 0])
 
 
 def _products(pairs: list[tuple[Floats, Floats]], moves: list[tuple[Floats, Floats]], length: float) -> list[Floats]:

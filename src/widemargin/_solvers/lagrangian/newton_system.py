@@ -30,7 +30,7 @@ _SAMPLE_PER_COLUMN = 4
 # Knuth's multiplicative hash. It picks the same rows at each step.
 _HASH = 0x9E3779B1
 # A column stands out if its curvature is this many times a typical row's.
-STANDS_OUT = 10
+STANDS_OUT = 2
 
 
 class NewtonSystem:
