@@ -225,7 +225,7 @@ KERNEL_LIES = {
     "halved": lambda *case: variables_of(*case) / 2,
     "wrong signs": lambda *case: -variables_of(*case),
     "NaN": lambda *case: np.nan * variables_of(*case),
-    "a larger box": lambda kind, size: variables_of(kind, size, C=4.0, nu=0.8),
+    "a larger box": lambda kind, size: variables_of(kind, size, C=1.5, nu=0.8),
     "no intercept, or a smaller sum": lambda kind, size: variables_of(kind, size, has_intercept=False, nu=0.3),
 }
 

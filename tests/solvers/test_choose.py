@@ -127,9 +127,11 @@ def test_wide_rows_under_crammer_and_singer(used, n_columns, first):
     assert proof.primal == pytest.approx(joint_optimum(X, y, np.ones(30)), rel=1e-6)
 
 
-def test_only_the_squared_hinge_under_l1_has_the_interior_point_method():
-    assert "interior_point" in plan(LinearSVC(penalty="l1"), *table(50, 5))
-    assert plan(LogisticRegression(l1_ratio=1), *table(50, 5)) == ["working_sets"]
+def test_the_interior_point_method_stands_behind_the_classifiers():
+    for model in LinearSVC(penalty="l1"), LogisticRegression(l1_ratio=1):
+        assert plan(model, *table(50, 5)) == ["working_sets", "interior_point", "working_sets"]
+    assert plan(LogisticRegression(), *table(50, 5)) == ["Factored", "interior_point", "Factored"]
+    assert "interior_point" not in plan(LinearSVR(), *table(50, 5))
 
 
 @pytest.mark.parametrize("epsilon", [0, 0.1])

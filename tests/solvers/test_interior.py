@@ -1,4 +1,4 @@
-"""The squared hinge under L1 on nearly separable classes, where working sets hand over to the interior-point method."""
+"""The interior-point method, and the problems on which other engines hand over to it."""
 
 from functools import partial
 
@@ -17,8 +17,8 @@ from widemargin._problems.margin_loss import loss_on
 from widemargin._problems.penalty import Penalty
 from widemargin._problems.problem import Problem
 from widemargin._solvers import choose
-from widemargin._solvers.newton import interior, signed_rows
-from widemargin._solvers.records import Stage, Start
+from widemargin._solvers.interior import path, system
+from widemargin._solvers.records import Candidate, Stage, Start
 from widemargin._solvers.solve import solve
 
 
@@ -30,13 +30,11 @@ from widemargin._solvers.solve import solve
 @pytest.mark.parametrize("store", [np.array, sp.csr_matrix])
 @pytest.mark.parametrize("C", [0.05, 100])
 def test_the_interior_point_method_alone_against_clarabel(shape, most_order, scaling, store, C, monkeypatch):
-    monkeypatch.setattr(signed_rows, "MAX_ORDER", most_order)
+    monkeypatch.setattr(system, "MOST_FACTORED", most_order)
     (X, y), cost = noisy_classes(*shape, noise=0.2), C * np.linspace(0.5, 2, shape[0])
     X = X * np.logspace(-1, 1, shape[1]) * (np.arange(shape[1]) != 3)
     problem = Problem(as_rows(store(X)), loss_on(2.0 * y - 1, cost, 1.0, SQUARED_HINGE), Penalty(1.0, 0.0, scaling))
-    found = solve(
-        problem, Limits(1e-6), Start(np.zeros(shape[1]), 0.0), [Stage(partial(interior.interior_point, problem))]
-    )
+    found = solve(problem, Limits(1e-6), Start(np.zeros(shape[1]), 0.0), [Stage(partial(path.interior_point, problem))])
     w, b = found.w, found.b
     objective = (
         np.abs(w).sum() + (scaling and abs(b) / scaling) + cost @ np.maximum(0, 1 - (2 * y - 1) * (X @ w + b)) ** 2
@@ -79,7 +77,7 @@ def test_working_sets_alone_reach_the_optimum(used, monkeypatch):
 
 def test_a_result_that_is_not_a_number_is_ignored(used, monkeypatch):
     monkeypatch.setattr(choose, "_SHARE_OF_INTERIOR", 1e-9)
-    monkeypatch.setattr(interior._Path, "parameters", lambda self: np.full(13, np.nan))
+    monkeypatch.setattr(path._Path, "candidate", lambda self: Candidate(np.full((13, 1), np.nan), np.full(80, np.nan)))
     X, y = noisy_classes(80, 12)
     assert_stationary(wm.LinearSVC(penalty="l1").fit(X, y), X, y)
     assert used == ["working_sets", "interior_point", "working_sets"]

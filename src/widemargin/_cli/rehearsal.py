@@ -113,7 +113,9 @@ def _products(store: Store) -> None:
         rows.inner(rows)
         few_classes_per_row = Hessian(rows, np.eye(len(rows)))
         few_classes_per_row.times(np.ones((rows.n_columns + 1, len(rows))))
-        few_classes_per_row.matrix()
+    for rows, _ in _operators(store, 200, 250):
+        for dtype in (np.float32, np.float64):
+            Hessian(rows, np.ones((len(rows), 3))).matrix(dtype)
     for rows, _ in _operators(store, 12, CACHED_COLUMNS):
         for each in (rows, rows.unshifted()):
             each.gram_times(np.ones(len(rows)), np.ones(rows.n_columns), 0.0)

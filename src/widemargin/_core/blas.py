@@ -35,7 +35,9 @@ def add_squares(tile: Floats, sign: float, out: Floats) -> None:
     """out += sign * tile' tile, in float32 or float64."""
     (count, order), (letter, kind) = map(_reference, tile.shape), _PRECISIONS[tile.itemsize]
     factor, one = _reference(sign, kind), _reference(1.0, kind)
-    _routine("blas", f"{letter}syrk", 10)(b"L", b"N", order, count, factor, tile.ctypes.data, order, one, out.ctypes.data, order)
+    _routine("blas", f"{letter}syrk", 10)(
+        b"L", b"N", order, count, factor, tile.ctypes.data, order, one, out.ctypes.data, order
+    )
 
 
 def factor_in_place(matrix: Floats, threads: int = 1) -> bool:

@@ -205,12 +205,14 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], threa
 
 def by_rows(function: Callable[[slice], Result], array: Any, threads: int) -> list[Result]:
     """Apply `function` to runs of an array's rows: one for each thread, if it is large enough to repay them."""
-    return in_parallel(function, even_slices(len(array), min(threads, array.size // _ENTRIES_PER_THREAD)), threads)
+    threads = min(threads, array.size // _ENTRIES_PER_THREAD)
+    return in_parallel(function, even_slices(len(array), threads), threads) if threads > 1 else [function(slice(None))]
 
 
 def even_slices(length: int, count: int) -> list[slice]:
     """Cut `range(length)` into at most `count` slices of nearly equal size."""
-    count = max(1, min(count, length))
+    if (count := min(count, length)) <= 1:
+        return [slice(0, length)]
     return [slice(*ends) for ends in pairwise(length * part // count for part in range(count + 1))]
 
 

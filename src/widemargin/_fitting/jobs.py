@@ -97,7 +97,9 @@ def solve_linear(problems: Problems, starts: Starts, limits: Limits, with_suppor
         problem, number = shared.setdefault(threads, problems.on_threads(threads))[place], problems.numbers[place]
         rows, loss = problem.rows, problem.loss
         try:
-            found = solve(problem, limits.after(rounds), starts(number))
+            found = solve(
+                problem, limits.after(rounds), starts(number), scale=len(problems) * len(rows) / len(problems.rows)
+            )
         except HullsMeet as proof:
             point = rows.combine(proof.weights * (loss.target > 0)) + rows.shift
             raise NoMargin(number, rows.index, proof.weights, point) from None

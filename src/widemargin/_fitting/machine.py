@@ -96,7 +96,7 @@ class Machine:
             return on_used_columns(self._fit, data, limits, start, self.centres_rows)
         except NoMargin as proof:
             task, has_intercept = self._tasks(data)[proof.number], self.penalty.has_intercept
-            raise remarks.no_margin(proof, task, data, self.nu, has_intercept, self.kernel.is_given) from None
+            raise remarks.no_margin(proof, task, data, self.nu, has_intercept, self.kernel) from None
 
     def _fit(self, data: Data, limits: Limits, start: Model | None) -> Fit:
         loss = self.loss_for(data)

@@ -1,5 +1,7 @@
 """What to tell the user about a machine that has no margin, or is optimal and still of no use."""
 
+from typing import Any
+
 import numpy as np
 from sklearn.utils.extmath import row_norms
 
@@ -19,13 +21,15 @@ _SOME_ROWS, _FLAT_SCORES, _ROUNDING = 1000, 1e-3, 1e-14
 
 
 def no_margin(
-    proof: NoMargin, task: Task, data: Data, nu: float | None, has_intercept: bool, is_given: bool
+    proof: NoMargin, task: Task, data: Data, nu: float | None, has_intercept: bool, kernel: Any
 ) -> ValueError:
-    """`is_given` tells that the kernel is the caller's, so that the proof rests on values that are already rounded."""
+    """The caller's own kernel values are already rounded. A nu machine's proof rests on any kernel's."""
     assert data.classes is not None
-    sides = task.sides(data.classes) + (", to the precision of the kernel's values" if is_given else "")
+    is_rounded = kernel.is_given or (nu is not None and kernel.name != "linear")
+    sides = task.sides(data.classes) + (", to the precision of the kernel's values" if is_rounded else "")
     if nu is not None:
-        return ValueError(f"nu={nu} gives w = 0 for {sides}: they overlap in more than that fraction. Raise nu.")
+        advice = "Raise nu." if kernel.name == "linear" else "Raise nu, or scale the columns if their sizes differ."
+        return ValueError(f"nu={nu} gives w = 0 for {sides}: they overlap in more than that fraction. {advice}")
     weights = np.bincount(proof.rows, proof.weights, data.shape[0]).astype(np.float64)
     heaviest = np.sort(np.argsort(-weights, kind="stable")[: min(6, int(np.count_nonzero(weights)))])
     where = (
@@ -45,8 +49,8 @@ def no_margin(
 def advice_if_stalled(rule: Rule, nu: float | None, answers: Answers) -> str | None:
     if answers.has_no_direction:
         return (
-            "The origin lies among the rows, so w is zero and predictions are rounding noise. "
-            "Use kernel='rbf', or do not centre the columns."
+            "The origin lies among the rows, so w = 0 to the precision of the kernel's values, and predictions are "
+            "noise. Use kernel='rbf', or do not centre the columns."
         )
     if nu is not None and rule != Rule.VALUE:
         return "The margin is so narrow that w is lost in rounding, and predictions may be noise. Raise nu."

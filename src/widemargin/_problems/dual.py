@@ -61,8 +61,11 @@ class Dual:
         parts = ((beta[start:end], total) for start, end, total in self.groups)
         return all(abs(part.sum() - total) <= SUM_ROUNDING * np.abs(part).sum() for part, total in parts)
 
-    def feasible_near(self, wish: Floats) -> Floats:
-        """A point in the box with the right sums. What is missing goes to as few variables as possible."""
+    def feasible_near(self, wish: Floats, lengths: Floats | None = None) -> Floats:
+        """A point in the box with the right sums. What is missing goes to as few variables as possible.
+
+        Given their rows' `lengths`, it goes to the shortest, since a long one would leave its rounding in every score.
+        """
         beta = np.where(wish < _AT_BOUND * self.lower, self.lower, wish)
         beta = np.where(wish > _AT_BOUND * self.upper, self.upper, beta)
         for start, end, total in self.groups:
@@ -75,7 +78,7 @@ class Dual:
                 part[opposed] *= 1 - missing / opposing
             else:
                 limit = (self.upper if sign > 0 else self.lower)[start:end]
-                order = np.argsort(part == 0, kind="stable")
+                order = np.lexsort((part == 0,) if lengths is None else (lengths[start:end], part == 0))
                 room = np.minimum(np.abs(limit - part)[order], 2 * missing)
                 wanted = np.maximum(missing - (room.cumsum() - room), 0)
                 part[order] = np.where(wanted >= room, limit[order], part[order] + sign * wanted)

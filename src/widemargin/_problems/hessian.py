@@ -121,7 +121,7 @@ class Hessian:
         def gram_of(pair: tuple[int, int]) -> Floats:
             own = weights[pair[0]] * shares[pair[1]]
             gram = rows.bordered_gram(own * (own > least), dtype)
-            _mirror(gram)
+            mirror(gram)
             return gram
 
         for batch in slices_of(len(pairs), 2 * threads):
@@ -191,7 +191,7 @@ def _add_product(
 
 
 @compiled
-def _mirror(upper: Floats) -> None:
+def mirror(upper: Floats) -> None:
     for i in range(len(upper)):
         for j in range(i):
             upper[i, j] = upper[j, i]

@@ -79,6 +79,11 @@ class Judge:
         return (highest - lowest) / highest if highest else 0.0
 
     @property
+    def is_vague(self) -> bool:
+        """Whether rounding takes up much of the tolerance."""
+        return self.primal.error + self.dual.error > self.tol / 4 * abs(self.primal.value)
+
+    @property
     def is_satisfied(self) -> bool:
         return self.gap <= self.tol and not self.is_contradicted and self.primal.value < math.inf
 

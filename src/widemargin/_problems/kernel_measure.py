@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from widemargin._core.threads import slices_of
 from widemargin._core.types import EPSILON, Floats, Indices
+from widemargin._operators import as_rows
 from widemargin._operators.kernels.gram import Gram, Targets
 from widemargin._problems.dual import Dual, Optimality, assess
 from widemargin._problems.judge import Judge
 from widemargin._problems.kernel import KernelProblem, Scores
 from widemargin._problems.kernel_scores import RunningScores
+
+_VALUES_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +46,15 @@ class Measurer:
         beta = problem.feasible(given)  # That may move one off its bound, so it sets no level.
         stray = float(np.abs(beta - given) @ self._magnitudes)
         rough.values[problem.rows], rough.errors[problem.rows] = running.of_all(variables), running.errors(stray)
-        found = self._judged(variables, beta, rough, None)
+        found = self._judged(variables, beta, self._confirmed(variables, beta, rough), None)
+        if not (found.judge.is_satisfied or running.is_rough) and found.judge.is_vague:
+            scores = exact_scores(running.view.gram, problem.ids, beta, running.threads)
+            found = self._judged(variables, beta, scores, self._surest_levels(variables, scores))
         running.correct(found.scores.values[problem.rows], stray)
         return found
 
-    def _judged(self, variables: Floats, beta: Floats, rough: Scores, levels: list[float] | None) -> Measured:
-        problem, scores = self.problem, self._confirmed(variables, beta, rough)
+    def _judged(self, variables: Floats, beta: Floats, scores: Scores, levels: list[float] | None) -> Measured:
+        problem = self.problem
         intercept, scale = problem.intercept_and_scale(levels or self._optimality(variables, scores.values).levels)
         length = scores.along(beta)
         judge = problem.judge(self.tol, beta, length, scores, intercept - problem.loss.offset, scale)
@@ -71,7 +78,9 @@ class Measurer:
             return None
         beta, rough, sizes = self.problem.feasible(variables), found.scores.times(1 / margin), self._magnitudes
         errors = rough.errors + sizes * ((np.abs(beta - variables) + EPSILON * np.abs(beta)) @ sizes)
-        return self._judged(variables, beta, Scores(rough.values, errors), [level / margin])
+        return self._judged(
+            variables, beta, self._confirmed(variables, beta, Scores(rough.values, errors)), [level / margin]
+        )
 
     @property
     def _magnitudes(self) -> Floats:
@@ -79,6 +88,15 @@ class Measurer:
 
     def _optimality(self, variables: Floats, values: Floats) -> Optimality:
         return assess(self.dual, variables, self.dual.linear - values[self.problem.rows])
+
+    def _surest_levels(self, variables: Floats, scores: Scores) -> list[float] | None:
+        """A row whose score is in doubt has little say in its group's level."""
+        dual, rows = self.dual, self.problem.rows
+        is_inside = (dual.lower < variables) & (variables < dual.upper) & (variables != 0)
+        trust = is_inside / np.square(scores.errors[rows] / scores.errors.max())
+        slopes = dual.linear - scores.values[rows] - dual.epsilon * np.sign(variables)
+        levels = [float(trust[a:b] @ slopes[a:b] / trust[a:b].sum()) for a, b, _ in dual.groups]
+        return levels if np.isfinite(levels).all() else None
 
     def _confirmed(self, variables: Floats, beta: Floats, rough: Scores) -> Scores:
         """The `rough` scores are kept only for rows that their error cannot make matter."""
@@ -109,6 +127,16 @@ class Measurer:
         if len(near):
             values[near] = gram.exact_columns(problem.ids[near], threads).combine(columns.points, beta[support])
         return Scores(values, np.where(is_near | (beta != 0), fine, errors))
+
+
+def exact_scores(gram: Gram, ids: Indices, beta: Floats, threads: int) -> Scores:
+    """With sums that make no error, which leaves that of the kernel's values."""
+    support, values = np.flatnonzero(beta), np.zeros(len(ids))
+    columns = gram.exact_columns(ids[support], threads)
+    for part in slices_of(len(ids), _VALUES_AT_ONCE // len(support)) if len(support) else ():
+        tile = columns.matrix(gram.exact_columns(ids[part], threads).points)
+        values[part] = np.add(*as_rows(tile, threads).exact_scores(beta[support], 0.0))
+    return Scores(values, gram.score_errors(ids, beta, is_summed_exactly=True))
 
 
 def fresh_scores(gram: Gram, ids: Indices, beta: Floats, threads: int) -> Scores:

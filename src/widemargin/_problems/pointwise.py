@@ -28,7 +28,7 @@ def _chosen(functions: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
 
 
 def _named_for(of_row: Callable[..., Any], loop: Callable[..., None]) -> Callable[..., None]:
-    """Stored code is linked by name. Under one name, a loss could get the loop that another process made for another."""
+    """Stored code is linked by name. Under one name, a loss could get the loop that was stored for another."""
     loop.__qualname__ = f"{of_row.__module__}.{of_row.__name__}.loop"
     return helper(loop, fastmath={"contract"})
 

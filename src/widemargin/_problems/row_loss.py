@@ -102,7 +102,7 @@ class RowLoss:
 
     def scales_for(self, beta: Floats) -> Floats:
         """The balancing factors for all rows' multipliers."""
-        return self.balancing_scales(np.array([-np.minimum(beta, 0).sum(), np.maximum(beta, 0).sum()]))
+        return self.balancing_scales(flows_in(beta))
 
     def exact_total(self, high: Floats, low: Floats) -> Bound:
         """The loss of the scores high + low, which include the offset."""
@@ -114,6 +114,11 @@ class RowLoss:
         """The loss's part of the dual objective, to the last few bits. It is -inf if the multipliers are infeasible."""
         _conjugates(self.packed, beta, self.target, self.weight, terms := np.empty(len(beta)))
         return Bound(float(terms.sum()), 2 * SUM_ERROR * float((np.abs(terms) + np.abs(beta * self.target)).sum()))
+
+
+def flows_in(beta: Floats) -> Floats:
+    """The sizes of the sums of the negative and of the positive multipliers."""
+    return np.array([-np.minimum(beta, 0).sum(), np.maximum(beta, 0).sum()])
 
 
 @compiled

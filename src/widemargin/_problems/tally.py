@@ -19,6 +19,7 @@ from widemargin._problems.judge import Bound
 from widemargin._problems.passes import NOTHING
 from widemargin._problems.pointwise import Packed, conjugates, differentiate
 from widemargin._problems.problem import Problem
+from widemargin._problems.row_loss import flows_in
 
 # The quick pass begins its sums afresh after this many rows at least, and after so many entries for each column.
 _RUN_ROWS, _RUN_PER_COLUMN = 512, 1
@@ -80,8 +81,7 @@ def flows_of(part: Problem[Any], model: Model) -> Floats:
     """The sums of the model's own multipliers: the sizes of those of each sign, or those of each class's rows."""
     loss = part.loss
     if loss.n_scores == 1:
-        beta = multipliers_of(part, model, Slopes())
-        return np.array([-np.minimum(beta, 0).sum(), np.maximum(beta, 0).sum()])
+        return flows_in(multipliers_of(part, model, Slopes()))
 
     def visit(rows: slice, scores: Floats, flows: Floats) -> None:
         loss.differentiate(rows, scores, model.b)

@@ -49,8 +49,8 @@ def repairs(
         return _by_projection(problem, model, multipliers, found, free)
     if problem.loss.n_scores == 1:  # Scale down the heavier sign, which has at least half of the size.
         return Repair(2 * imbalance / found.sizes[-1]), Repair(2 * (imbalance + error) / found.sizes[-1])
-    # Flows between classes may be too thin to scale an imbalance away, so it is priced by the optimal intercepts. A row's
-    # loss is at least another class's lead over its own, which leaves no two further apart than `apart + 2 |W| length`.
+    # Flows between classes may be too thin to scale an imbalance away, so it is priced by the optimal intercepts.
+    # A row's loss is at least another class's lead over its own, so no two differ by over `apart + 2 |W| length`.
     weights, lengths = summed(problem.each(_class_lengths, math.sqrt(problem.median_square) or 1.0))
     apart, length = primal / problem.loss.C / float(weights.min()), float((lengths / weights).max())
     worst = imbalance + error * problem.loss.n_scores

@@ -17,6 +17,7 @@ from sklearn.utils import check_array
 
 from widemargin._core.certificate import Status
 from widemargin._core.inputs import NUMERIC_TYPES
+from widemargin._core.threads import serial_blas
 from widemargin._core.types import Mask
 from widemargin._fitting import jobs
 from widemargin._fitting.gram_store import GramStore
@@ -53,7 +54,7 @@ class Shortcut:
             return
         try:
             with suppress(*REFUSALS):
-                self._shorten_wide_rows()
+                self._shorten_wide_rows(threads)
             if not all(map(self._shares_kernel_between_folds, self.paths)):
                 self._run_paths(self.paths, threads, None)
                 return
@@ -65,7 +66,7 @@ class Shortcut:
         finally:
             self._abandoned.set()
 
-    def _shorten_wide_rows(self) -> None:
+    def _shorten_wide_rows(self, threads: int) -> None:
         X, n_fits = self.trials.X, len(self.trials.splits) * sum(len(path.Cs) for path in self.paths)
         may_rotate = self._has_all_rows and not self.trials.keeps_models and not sp.issparse(X)
         if not (may_rotate and row_space.is_worth_shortening(getattr(X, "shape", ()), n_fits)):
@@ -74,7 +75,9 @@ class Shortcut:
         if all(map(row_space.sees_only_inner_products, finals, (path.Cs[-1][0] for path in self.paths))):
             with refusing(TypeError):
                 X = check_array(X, dtype=NUMERIC_TYPES)
-            if (short := row_space.shortened(X, all(final._centres_rows for final in finals))) is not None:
+            with serial_blas():
+                short = row_space.shortened(X, all(final._centres_rows for final in finals), threads)
+            if short is not None:
                 self.trials = replace(self.trials, X=short)
 
     def _shares_kernel_between_folds(self, path: Path) -> bool:

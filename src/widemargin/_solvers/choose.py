@@ -36,6 +36,8 @@ from widemargin._solvers.sampling import sample_stride
 # A gap of 1e-6 fixes w to three digits only. Where more cost next to nothing, or are the point, we go on to these. A
 # smooth problem's gap is the square of its gradient, so that one can go much lower.
 _SMALL_GAP, _SMALL_SMOOTH_GAP, _HARD_MARGIN_GAP, _HARD_MARGIN_GAP_ON_BLOCKS = 1e-11, 1e-20, 1e-9, 1e-8
+# A fit with more hyperplanes than this is small only if its rows are that much fewer.
+_FEW_PLANES = 3
 # One compiled call takes a problem with this much work in a step, or the second if it is smooth; and with so many
 # products in its first Hessian. A line search costs so many more columns, and a factorisation is so many times as fast.
 _SMALL_WORK, _SMALL_SMOOTH_WORK, _SMALL_PRODUCTS, _SEARCH_COST, _FACTORING_SPEED = 1e5, 3e5, 3e6, 6, 12
@@ -64,17 +66,21 @@ _PASSES_PER_FACTOR, _CHEAP_FACTOR = 12, 3e5
 _PIECEWISE_PASSES, _ITERATED_PASSES = 100, 5
 # The interior-point method takes over after this share of its own cost.
 _SHARE_OF_INTERIOR = 0.25
-# Under Crammer and Singer's loss it needs fewer factorisations than the augmented Lagrangian, but more work on the rows.
+# Under Crammer and Singer's loss it needs fewer factorisations than the augmented Lagrangian, but more passes.
 # It comes first from so many parameters on, unless there are so many rows for each.
 _MANY_PARAMETERS, _ROWS_PER_PARAMETER = 200, 8
 # Under the hinge it follows the sweeps past this C for rows of length 1, and so many columns. They keep this share.
 _STIFF, _MANY_COLUMNS, _SHARE_BEFORE_INTERIOR = 20, 1000, 0.5
 
 
-def aim_for(problem: Linear) -> float:
+def aim_for(problem: Linear, scale: float) -> float:
     if not isinstance(problem, Problem):
         return _HARD_MARGIN_GAP_ON_BLOCKS if problem.loss.is_hard else 1.0
-    if problem.rows.size * (problem.loss.n_scores if isinstance(problem.loss, CrammerSinger) else 1) > SMALL_PROBLEM:
+    k = problem.loss.n_scores
+    if (
+        problem.rows.size * max(1.0, scale * k / (1 if isinstance(problem.loss, CrammerSinger) else _FEW_PLANES))
+        > SMALL_PROBLEM
+    ):
         return _HARD_MARGIN_GAP if problem.loss.is_hard else 1.0
     return _SMALL_SMOOTH_GAP if problem.penalty.is_ridge and not _is_piecewise(problem) else _SMALL_GAP
 

@@ -16,15 +16,17 @@ from widemargin._solvers.drive import drive
 from widemargin._solvers.records import Candidate, Solution, Stage, Start, parameters
 
 
-def solve(problem: Linear, limits: Limits, start: Start | None = None, stages: Sequence[Stage] = ()) -> Solution:
+def solve(
+    problem: Linear, limits: Limits, start: Start | None = None, stages: Sequence[Stage] = (), scale: float = 1.0
+) -> Solution:
     """Solve to the tolerance or to a limit. Raises `HullsMeet` if a hard margin does not exist.
 
-    `stages` are the engines to use, in place of those that `choose` would.
+    `stages` are the engines to use, in place of those that `choose` would. The whole fit is `scale` times this size.
     """
     with np.errstate(all="ignore"):
         examiner, first = _Examiner(problem, limits.tol), None if start is None else _resumed(problem, start)
         stages = stages or choose(problem, limits, solve, is_warm=start is not None)
-        stopped_by, rounds = drive(stages, examiner, limits, aim_for(problem), first)
+        stopped_by, rounds = drive(stages, examiner, limits, aim_for(problem, scale), first)
     (w, intercepts), certificate = examiner.model, examiner.judge.certificate(stopped_by)
     if problem.loss.n_scores == 1:
         return Solution(w[:, 0], float(intercepts[0]), examiner.multipliers, certificate, rounds)

@@ -74,14 +74,14 @@ class Gram:
         """These rows in float64, to compute values afresh."""
         return self.columns(self.kernel.points(self.X, self.index[ids], threads=threads), threads)
 
-    def score_errors(self, ids: Indices, factors: Floats) -> Floats:
+    def score_errors(self, ids: Indices, factors: Floats, is_summed_exactly: bool = False) -> Floats:
         """How far rounding may move each entry of K(ids, ids) factors, in float64.
 
         Partial sums may be as large as all terms together. The values' own errors are taken to be independent.
         """
         magnitudes, roundings = (each[ids] for each in self._precision)
         terms = np.abs(factors) * magnitudes
-        return EPSILON / 2 * magnitudes * (terms.sum() + roundings * math.sqrt(terms @ terms))
+        return EPSILON / 2 * magnitudes * ((not is_summed_exactly) * terms.sum() + roundings * math.sqrt(terms @ terms))
 
     @property
     def magnitudes(self) -> Floats:

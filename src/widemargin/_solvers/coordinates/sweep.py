@@ -33,7 +33,7 @@ _STUBBORN = 0.05
 # The next three groups are tuned. Stubborn rows get sweeps of their own while they are under this share of all.
 _FEW_STUBBORN = 1 / 8
 # The square of the constant column that stands for a free intercept, beside a typical row's: in a box, or not.
-_COUPLING, _SMOOTH_COUPLING = 0.03, 0.3
+_COUPLING, _SMOOTH_COUPLING = 0.06, 0.3
 # The first round: its goal for the violation, and its share of the passes. Later goals fall by a factor between these.
 _FIRST_GOAL, _FIRST_SHARE, _LEAST_CUT, _MOST_CUT = 0.1, 1 / 8, 0.5, 0.01
 # With this few entries, arranging a round takes as long as many sweeps, so a rough goal may fall much further.
@@ -104,7 +104,10 @@ def box_sweeps(problem: Problem[Any], budget: float, goal: Goal, start: Candidat
     rows, loss, incumbent = problem.rows, problem.loss, Incumbent(problem, start)
     if start is not None:
         yield incumbent.iterate(rounds=0, passes=0)
-    ascent = _Ascent(problem, incumbent.combination.copy(), float(incumbent.b), incumbent.beta.copy(), _COUPLING)
+    b = float(incumbent.b)
+    if start is None and loss.one_sided and problem.penalty.has_free_intercept:
+        b = float(loss.weight @ loss.target) / problem.total_weight  # Beside a rare class, most rows then start at rest.
+    ascent = _Ascent(problem, incumbent.combination.copy(), b, incumbent.beta.copy(), _COUPLING)
     w, beta, state = ascent.w, ascent.beta, ascent.state
     scale = 1.0 if loss.one_sided else float(np.abs(incumbent.residual).mean())
     limit, spent = _FIRST_GOAL * scale, 0.0

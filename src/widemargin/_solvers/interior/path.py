@@ -20,7 +20,8 @@ from widemargin._solvers.interior.claims import Claims
 from widemargin._solvers.interior.system import System
 from widemargin._solvers.records import Candidate, Goal, Iterate
 
-_MAX_STEPS = 150
+# The most steps, and what one counts for against `max_iter`.
+_MAX_STEPS, _SHARE_OF_ROUND = 150, 0.25
 # A step shorter than the first number is corrected, so many times at most, while that lengthens it by the third.
 _LONG, _MOST_CORRECTIONS, _LEAST_GAIN = 0.9, 3, 0.02
 # A correction looks this much further, and brings the products there within this factor of their target.
@@ -42,7 +43,7 @@ def interior_point(problem: Problem[Any], goal: Goal, start: Candidate | None) -
         if not (path.gap > 0 and n_short < _MOST_SHORT):
             return
         candidates = partial(_candidates, path.candidate(), start, path.gap)
-        yield Iterate(math.inf, min(path.gap / _SHARE_OF_AIM, 1.0), candidates, is_advancing=True)
+        yield Iterate(math.inf, min(path.gap / _SHARE_OF_AIM, 1.0), candidates, _SHARE_OF_ROUND, is_advancing=True)
         if path.gap < _ROUNDING:
             return
 

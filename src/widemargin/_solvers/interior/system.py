@@ -24,14 +24,20 @@ MOST_FACTORED = 9000
 _FEW, _WORTH_FLOAT32 = 400, 600
 # A parameter is loose if the rows give it under this share of its ridge.
 _LOOSE = 0.3
+# A factor is of help for problems of up to this many times the largest order.
 _BEYOND = 1.5
-_CHEAP, _SPOILT, _ROUNDINGS = 0.3, 1.5, 2
+# A solve is cheap below the first share of a factorisation. If all exceed the second, float32 is to blame.
+_CHEAP, _SPOILT = 0.3, 1.5
+# The diagonal is raised by so many roundings. A large factorisation is this many times as quick as `factoring_cost`.
+_ROUNDINGS, _SPEED = 2, 4
 # At first so many parameters are factored. That grows by the factor while products cost more than the factorisation.
 _FIRST, _GROWTH = 1000, 1.25
 # Conjugate gradients: their accuracy, and their most steps.
 _ACCURACY, _MAX_STEPS = 1e-3, 200
 # The steps that the method usually takes; the passes in each; and what Python adds, in units of one entry of a pass.
 _USUAL_STEPS, _PASSES, _SET_UP = 15, 30, 1.5e6
+# The units that each claim takes in a pass.
+_PER_CLAIM = 20
 
 
 def interior_cost(problem: Problem[Any]) -> float:
@@ -42,7 +48,9 @@ def interior_cost(problem: Problem[Any]) -> float:
         return math.inf
     order = min(order, MOST_FACTORED)
     forming = max(k - 1, 1) * len(rows) * rows.gram_cost * min(1, order / width) ** 2
-    return _USUAL_STEPS * (forming + factoring_cost(order) / 4 + _PASSES * (passes_for(k) * rows.size + k * len(rows)) + _SET_UP)
+    return _USUAL_STEPS * (
+        forming + factoring_cost(order) / _SPEED + _PASSES * (passes_for(k) * rows.size + _PER_CLAIM * k * len(rows)) + _SET_UP
+    )
 
 
 class System:
@@ -72,7 +80,13 @@ class System:
             self._most = int(self._most * max(_GROWTH, min(excess ** (1 / 3), 2)))
         elif excess > _SPOILT:
             self._dtype = np.float64
-        self._hessian, self._ridge, self._factors, self._work, self._solves = Hessian(self.rows, weights), ridge, [], 0, 0
+        self._hessian, self._ridge, self._factors, self._work, self._solves = (
+            Hessian(self.rows, weights),
+            ridge,
+            [],
+            0,
+            0,
+        )
         by_class, k = np.ascontiguousarray(self._hessian.diagonal.T), ridge.shape[1]
         self.diagonal = np.transpose([np.append(self.rows.column_squares(each), each.sum()) for each in by_class])
         self._scaling = self.may_move / (self.diagonal + ridge + TINY)
@@ -91,9 +105,10 @@ class System:
             self._factors = [(kept.T.nonzero()[::-1], _factored(self._hessian, ridge, kept, self._dtype))]
         orders = [len(places[0]) for places, _ in self._factors]
         self._is_short = sum(orders) < np.count_nonzero(firmness)
-        self._factoring = sum(map(factoring_cost, orders)) / 4 + (k - 1) * self.rows.size * (max(orders) / k) / BLAS_SPEED
+        self._factoring = (
+            sum(map(factoring_cost, orders)) / _SPEED + (k - 1) * self.rows.size * (max(orders) / k) / BLAS_SPEED
+        )
         self._of_product = 2 * self.rows.size * passes_for(k) + sum(order**2 for order in orders) / 3
-        self.count = 0; self.kept = f"{sum(orders)}{'s' if self._dtype == np.float32 else 'd'}"
 
     def solve(self, right: Floats) -> Floats:
         self._solves += 1
@@ -101,7 +116,6 @@ class System:
 
     def _times(self, direction: Floats) -> Floats:
         self._work += self._of_product
-        self.count += 1
         return self._hessian.times(direction) + self._ridge * direction
 
     def _precondition(self, right: Floats) -> Floats:

@@ -20,7 +20,7 @@ from widemargin._solvers.linalg.smo import smo
 _STEPS_PER_VARIABLE, _MORE_STEPS, _SMO_WORK = 20, 500, 30_000_000
 # A turn of Newton steps reads its matrix's entries this often in all. Full steps after the first only mend rounding.
 _NEWTON_WORK, _MAX_FULL_STEPS = 3e8, 3
-# As shares of the trace: what is added to the diagonal so that it can be factored, and the least curvature believed.
+# As shares of the diagonal, for each variable: what is added to factor it, and the least curvature believed.
 _DAMPING, _LEAST_CURVATURE = 1e-13, 1e-16
 
 
@@ -62,7 +62,7 @@ def _newton_on_free(kernel: Floats, dual: Dual, beta: Floats, gradient: Floats, 
         bounds = np.where(direction > 0, upper, lower)
         room = np.where(direction != 0, (bounds - x) / direction, np.inf)
         first = int(room.argmin())
-        curvature = max(curvature, _LEAST_CURVATURE * matrix.trace() * float(direction @ direction))
+        curvature = max(curvature, _LEAST_CURVATURE * len(x) * float(matrix.diagonal() @ direction**2))
         step = min(gain / curvature, room[first])
         if not step < np.inf:
             break
@@ -84,7 +84,7 @@ def _newton_on_free(kernel: Floats, dual: Dual, beta: Floats, gradient: Floats, 
 def _constrained_inverse(matrix: Floats, groups: list[slice]) -> Floats | None:
     """The upper triangle of the inverse on the space where each group sums to zero. None if there is none."""
     damped = np.array(matrix, order="F")
-    damped[np.diag_indices(len(matrix))] += _DAMPING * matrix.trace()
+    damped[np.diag_indices(len(matrix))] *= 1 + _DAMPING * len(matrix)
     factor, failed = lapack.dpotrf(damped, overwrite_a=True)
     if failed:
         return None

@@ -141,7 +141,10 @@ def _tightened(descent: Descent, examiner: _Examiner, goal: Goal, _start: object
     error = float(found.scores.errors[found.beta != 0].max(initial=0)) + EPSILON * abs(found.intercept)
     violation = max(assess(dual, descent.beta, descent.gradient).violation, 0.0)
     room = 2 * (2 * error + violation)  # A score errs once when it is solved for, and once when it is judged.
-    if dual.is_margin and room < goal.tol:
+    if dual.is_homogeneous:  # Each row gets room for its own error, since a long one's is far the largest.
+        own = 4 * np.sign(dual.upper + dual.lower) * found.scores.errors[descent.problem.rows]
+        descent.dual, descent.gradient = replace(dual, linear=own), descent.gradient + own
+    elif dual.is_margin and room < goal.tol:
         descent.dual = replace(dual, linear=(1 + room) * dual.linear)
         descent.gradient = descent.gradient + room * dual.linear
     elif room < dual.epsilon * goal.tol:
@@ -154,7 +157,7 @@ def _solution(descent: Descent, found: Measured, ending: Ending) -> KernelSoluti
     problem, watch, scale, values = descent.problem, descent.watch, found.scale, found.scores.values
     watch.test_definiteness(found.beta)
     if watch.w_may_vanish and found.judge.gap >= 1 and ending.stopped_by is None:
-        watch.seek_witness(problem.by_row(descent.beta))
+        watch.after_stall(found.beta, found.squared_length)
     return KernelSolution(
         w=np.zeros(0),
         b=found.intercept,

@@ -56,7 +56,6 @@ class Descent:
         self.beta: Floats = np.zeros(len(dual.ids))
         self.gradient: Floats = dual.linear.copy()
         self.rounds = 0
-        self.largest_value = 0.0
 
     @property
     def view(self) -> GramView:
@@ -64,7 +63,7 @@ class Descent:
 
     def move_near(self, wish: Floats) -> None:
         """Go to a feasible point near `wish`."""
-        self.beta = self.dual.feasible_near(wish)
+        self.beta = self.dual.feasible_near(wish, self.view.gram.magnitudes[self.dual.ids])
         self.gradient = self.dual.linear - self.scores.of_all(self.beta)
 
     def change_to_float64(self) -> None:
@@ -146,7 +145,10 @@ class Descent:
         old, slope = active.beta[block], active.gradient[block]
         new, new_slope = old.copy(), slope.copy()
         noise = _LINEAR_ROUNDINGS * float(np.abs(part.linear).max())
-        noise += _PRODUCT_ROUNDINGS * self.largest_value * float(np.abs(old).max())
+        lengths = np.sqrt(
+            np.abs(kernel.diagonal(), dtype=np.float64)
+        )  # A long row's own noise is no limit for the others.
+        noise += _PRODUCT_ROUNDINGS * float(np.sort(lengths)[len(old) // 2] * np.abs(old * lengths).max())
         # A gap near 1 says little of how far there is to go, so it calls for more care.
         share = min(_WHOLE_SHARE, (0.1 if gap > 0.99 else 0.5) * aim / gap) if is_whole and gap else _BLOCK_SHARE
         turns = _TURNS_IF_WHOLE if is_whole else _TURNS
@@ -164,7 +166,6 @@ class Descent:
 
     def _block_kernel(self, ids: Indices) -> Floats:
         kernel = self.scores.block(ids)
-        self.largest_value = max(float(np.abs(kernel.diagonal()).max()), self.largest_value)
-        if not self.largest_value < _LARGEST_VALUE:
+        if not float(np.abs(kernel.diagonal()).max()) < _LARGEST_VALUE:
             raise ValueError("The kernel's values overflow. Rescale X, or lower gamma or degree.")
         return kernel

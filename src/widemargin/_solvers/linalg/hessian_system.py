@@ -11,7 +11,7 @@ import numpy as np
 from widemargin._core.compiled import compiled
 from widemargin._core.limits import Limits
 from widemargin._core.threads import in_parallel
-from widemargin._core.types import EPSILON, TINY, Floats, Indices
+from widemargin._core.types import EPSILON, TINY, Array, Floats, Indices
 from widemargin._problems.hessian import Hessian
 from widemargin._solvers.linalg.positive_definite import MAX_ORDER, cholesky_solver, conjugate_gradients, factoring_cost
 
@@ -132,7 +132,9 @@ class IterativeSolver:
         scaling[self.held[self.held < len(own)]] = 0
 
         def precondition(right: Floats) -> Floats:
-            _scale_about(right, centre, scaling, 1 / stiffness, out := np.empty_like(right))
+            out, sums = np.empty_like(right), np.zeros(right.shape[1])
+            scale_about(right[:-1], centre[:, None], scaling[:, None], right[-1], out[:-1], sums)
+            out[-1] = right[-1] / stiffness - sums
             return centred(out)
 
         return precondition
@@ -166,18 +168,20 @@ def _importance_sample(weights: Floats, size: int) -> Floats:
 
 
 @compiled
-def _scale_about(right: Floats, centre: Floats, scaling: Floats, compliance: float, out: Floats) -> None:
-    last = len(centre)
-    if right.shape[1] == 1:  # A loop over one column would not vectorise.
-        total, flat, result = 0.0, right.flat, out.flat
-        for j in range(last):
-            value = scaling[j] * (flat[j] - centre[j] * right[last, 0])
+def scale_about(right: Array, centres: Array, scaling: Array, last: Array, out: Array, sums: Array) -> None:
+    """Eliminate the intercepts, whose right sides are `last`, and scale what is left. `sums` gets what they lose by it.
+
+    `centres` and `scaling` have a column for each hyperplane, or one for all.
+    """
+    if len(sums) == 1:  # A loop over one column would not vectorise.
+        total, flat, centre, scale, result = 0.0, right.flat, centres.flat, scaling.flat, out.flat
+        for j in range(len(right)):
+            value = scale[j] * (flat[j] - centre[j] * last[0])
             result[j], total = value, total + centre[j] * value
-        out[last, 0] = compliance * right[last, 0] - total
+        sums[0] += total
         return
-    for k in range(right.shape[1]):
-        out[last, k] = compliance * right[last, k]
-    for j in range(last):
-        for k in range(right.shape[1]):
-            out[j, k] = scaling[j] * (right[j, k] - centre[j] * right[last, k])
-            out[last, k] -= centre[j] * out[j, k]
+    for j in range(len(right)):
+        for c in range(len(sums)):
+            own = c if centres.shape[1] > 1 else 0
+            out[j, c] = value = (right[j, c] - centres[j, own] * last[c]) * scaling[j, own]
+            sums[c] += centres[j, own] * value

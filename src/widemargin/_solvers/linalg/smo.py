@@ -21,7 +21,7 @@ MAX_VARIABLES = 4096
 _INDEX = MAX_VARIABLES - 1
 # The offset of a variable that a bound holds. It is finite, so that differences and squares of it are numbers.
 _HELD = 1e150
-# Curvature is taken to be at least this share of the largest diagonal entry, its rounding error; and never zero.
+# Curvature is taken to be at least this share of a diagonal entry, its rounding error; and never zero.
 _FLAT, _LEAST_CURVATURE = 1e-13, 1e-100
 
 
@@ -75,11 +75,9 @@ def _steps(
     use_widest_vectors()
     size, groups = len(beta), len(edges) - 1
     rise, fall, diagonal = space[0], space[1], space[2]
-    floor = _LEAST_CURVATURE
     for t in range(size):
         rise[t], fall[t] = _offsets(beta[t], lower[t], upper[t], epsilon)
         diagonal[t] = kernel[t, t]
-        floor = max(floor, _FLAT * abs(diagonal[t]))
     steps = settled = group = 0
     level = 0.0
     while steps < max_steps and settled < max(groups, 1):
@@ -94,7 +92,7 @@ def _steps(
             i = best & _INDEX
             top = gradient[i] + rise[i]
             level = top if groups == 1 and top > -_HELD / 2 else 0.0
-            row, best, worst = kernel[i], 0, 0
+            row, best, worst, floor = kernel[i], 0, 0, _LEAST_CURVATURE + _FLAT * abs(diagonal[i])
             for t in range(first, last):
                 gain = top - (gradient[t] + fall[t])
                 gain = gain if gain > 0 else 0.0
@@ -110,6 +108,7 @@ def _steps(
                 best = max(best, _packed(max(gradient[t] + rise[t], -gradient[t] - fall[t]), t))
             t = best & _INDEX
             gain, curvature = max(gradient[t] + rise[t], -gradient[t] - fall[t]), diagonal[t]
+            floor = _LEAST_CURVATURE
             i, j = (t, -1) if gradient[t] + rise[t] > 0 else (-1, t)
             is_settled = not gain > tol
         if is_settled:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
-from widemargin._core.compiled import compiled
 from widemargin._core.threads import by_rows, in_parallel, slices_of
 from widemargin._core.types import Array, Floats, Indices
 from widemargin._operators import Operator
 from widemargin._problems.penalty import Penalty
+from widemargin._solvers.linalg.hessian_system import scale_about
 
 # The diagonal counts only for this share: on text, most eigenvalues equal the ridge and should stay together.
 _SHARE_OF_DIAGONAL = 0.1
@@ -100,7 +100,7 @@ class Preconditioner:
 
             def scale(part: slice) -> Array:
                 arrays, sums = (right[part], self.centres[part], self.scaling[part]), np.zeros_like(right[-1])
-                _scale_each_about(*arrays, right[-1], out[part], sums)
+                scale_about(*arrays, right[-1], out[part], sums)
                 return sums
 
             out[-1] = right[-1] / self.stiffness - sum(by_rows(scale, self.centres, self.rows.threads))
@@ -161,11 +161,3 @@ class Preconditioner:
 
         in_parallel(invert, range(count), threads)
         return own
-
-
-@compiled
-def _scale_each_about(right: Array, centres: Array, scaling: Array, last: Array, out: Array, sums: Array) -> None:
-    for i in range(len(right)):
-        for c in range(len(sums)):
-            out[i, c] = value = (right[i, c] - centres[i, c] * last[c]) * scaling[i, c]
-            sums[c] += centres[i, c] * value

@@ -100,6 +100,9 @@ class Factored(Curvature):
         cost = hessian_cost(self.problem, self.size) / self._of_pass
         if last > _FAR * point.value:
             return 2 * (1 + len(self._memory.pairs)) >= cost
+        if self.goal.aim < _FLAT**1.5 and last < _UNMOVED * point.value and self.size < math.inf:
+            self.size = math.inf  # Many more digits are wanted, and the exact Hessian doubles them at each step.
+            return True
         if last < _FLAT * point.value and (self.was_cut or last > before):
             # What is left of the gap lies along directions so steep that only exact steps, with no memory, can see it.
             self._is_always_renewed = True

@@ -64,16 +64,15 @@ def _at_zero(problem: Problem[Any]) -> float:
     return float(problem.loss.take(slice(1)).at(np.zeros(1))[0, 0] / problem.loss.weight[0] * problem.total_weight)
 
 
-def _candidates(problem: Linear, point: Point) -> Iterator[Candidate]:
+def _candidates(problem: Linear, point: Point) -> list[Candidate]:
     loss, is_free = problem.loss, problem.penalty.has_free_intercept
     if not (isinstance(loss, MarginLoss) and problem.penalty.is_ridge and len(point.multipliers)):
         scales = loss.balancing_scales(point.flows) if is_free and point.flows is not None else None
-        yield Candidate(point.theta, Slopes(scales))
-        return
+        return [Candidate(point.theta, Slopes(scales))]
     beta = loss.balanced(point.multipliers) if is_free else point.multipliers
     if is_free:
         balance_exactly(beta, loss.weight, loss.cap)
-    yield Candidate(point.theta, beta)
+    return [Candidate(point.theta, beta)]
 
 
 def _first_guess(problem: Linear, kind: type[Curvature], goal: Goal) -> Floats:

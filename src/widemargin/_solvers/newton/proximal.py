@@ -34,6 +34,8 @@ _ROUGHEST, _FINEST, _SHARE_OF_AIM = 0.2, 0.02, 0.3
 _PASSES_BY_COLUMNS, _CHEAP = 30, 3e5
 # A pass by columns takes this many units for each entry, and so many more in Python.
 _PASS_COST, _PASS_SET_UP = 2, 1e5
+# A row is long past this many times the usual squared length.
+_LONG = 1e3
 
 
 @dataclass
@@ -58,14 +60,16 @@ class Proximal(Curvature):
         (width, k), prices = problem.shape, problem.prices
         is_free = np.broadcast_to(prices.lower < prices.upper, problem.shape) & (True if is_free is None else is_free)
         self.places, self.past, self._accuracy = is_free.T.nonzero(), past or Experience(), _ROUGHEST
+        self._is_free, self._squares = is_free, np.zeros(0)
         self.l1, self.l2, self.lower, self.upper = (each[self.places[1], 0] for each in prices)
         self._sizes: Floats = np.ones(len(self.l1))
         self.pass_cost, self.gram_cost = math.inf, 0.0
         if isinstance(problem, Problem):
             rows = problem.rows
             self.pass_cost = float(np.append(rows.column_counts, len(rows))[self.places[1]].sum())
-            forming = k * (k + 1) / 2 * len(rows) * rows.gram_cost + (k * width) ** 2
-            self.gram_cost = forming + factoring_cost(len(self.l1)) if k * width <= MAX_ORDER else math.inf
+            forming = k * (k + 1) / 2 * (len(rows) * rows.gram_cost + 2 * width**2)
+            fits = max(len(self.l1), width) <= MAX_ORDER
+            self.gram_cost = forming + factoring_cost(len(self.l1)) if fits else math.inf
 
     def is_solved(self, point: Point) -> bool:
         """Whether the violations would leave no more than the gap that is aimed at."""
@@ -120,8 +124,10 @@ class Proximal(Curvature):
             if is_done or self.gram_cost == math.inf or past.allowance < 0:
                 return search.x
             x, past.prefers_gram = search.x, True
-        flat = np.ravel_multi_index(self.places, point.theta.shape[::-1])
-        direct = ByGram(model, point.curvature if hessian is None else hessian.matrix(), flat, x)
+        kept = self._is_free.T.ravel()
+        direct = ByGram(
+            model, point.curvature[np.ix_(kept, kept)] if hessian is None else hessian.among(self._is_free), x
+        )
         x = direct.minimum(self._accuracy, past.allowance, limits)
         past.allowance -= self.gram_cost + direct.work
         return x
@@ -131,19 +137,23 @@ class Proximal(Curvature):
         columns = self.places[1]
         if hessian is None:
             diagonal = point.curvature.diagonal().reshape(point.theta.shape[::-1]).mean(axis=0)
-            squares = diagonal[columns] + TINY
-            self._sizes = np.sqrt(squares / (diagonal[-1] + TINY))
-        else:
+            self._squares = diagonal[columns] + TINY
+            self._sizes = np.sqrt(self._squares / (diagonal[-1] + TINY))
+        elif not len(self._squares) or self._has_long_rows:  # Otherwise the sizes hardly depend on the curvature.
             rows, weights = hessian.rows, hessian.diagonal.mean(axis=1)
             mean = float(weights.mean()) or self.problem.loss.C * self.problem.total_weight / len(rows)
             # A column whose rows have no curvature at all keeps a size, from those of usual length.
             weights = weights + 1e-3 * mean / np.maximum(rows.squared_norms / (self.problem.median_square or 1.0), 1)
-            squares = np.append(rows.column_squares(weights), weights.sum())[columns] + TINY
+            self._squares = np.append(rows.column_squares(weights), weights.sum())[columns] + TINY
             mass = weights.sum() if rows.is_dense else np.append(rows.column_weights(weights), weights.sum())[columns]
-            self._sizes = np.sqrt(squares / (mass + TINY))
+            self._sizes = np.sqrt(self._squares / (mass + TINY))
         violations = self._violations(point) / self._sizes
         typical = np.partition(violations, len(violations) // 2)[len(violations) // 2]
-        return _LEAST_DAMPING * squares + self._sizes**2 * np.maximum(violations, typical) / self.past.reach
+        return _LEAST_DAMPING * self._squares + self._sizes**2 * np.maximum(violations, typical) / self.past.reach
+
+    @lazy
+    def _has_long_rows(self) -> bool:
+        return bool(self.problem.rows.squared_norms.max() > _LONG * self.problem.median_square)
 
     @lazy
     def _columns(self) -> Operator:

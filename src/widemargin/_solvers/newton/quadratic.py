@@ -15,7 +15,7 @@ from widemargin._core.threads import in_parallel, slices_of
 from widemargin._core.types import EPSILON, TINY, Floats, Indices
 from widemargin._operators import Operator
 from widemargin._operators.access import Storage, entry, row_dot, row_span
-from widemargin._problems.hessian import Hessian
+from widemargin._problems.hessian import Hessian, mirror
 from widemargin._problems.margin_loss import clip, shrink
 from widemargin._solvers.linalg.orthant import minimise_in_orthant
 from widemargin._solvers.linalg.positive_definite import conjugate_gradients, factor_with_damping, factoring_cost
@@ -70,11 +70,11 @@ def _landings(model: Quadratic, x: Floats, move: Floats) -> Iterator[Floats]:
 
 
 class ByGram:
-    """`flat` numbers the model's coordinates in `hessian`, which holds an upper triangle."""
+    """`hessian` holds an upper triangle, and is used up."""
 
-    def __init__(self, model: Quadratic, hessian: Floats, flat: Indices, start: Floats) -> None:
-        self.model, self.hessian, self.x = model, np.empty((len(flat), len(flat))), start.copy()
-        _symmetric_part(hessian, flat, self.hessian)
+    def __init__(self, model: Quadratic, hessian: Floats, start: Floats) -> None:
+        self.model, self.hessian, self.x = model, hessian, start.copy()
+        mirror(hessian)
         self.work = 0.0
 
     def minimum(self, accuracy: float, most_work: float, limits: Limits) -> Floats:
