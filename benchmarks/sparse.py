@@ -1,8 +1,12 @@
 """The suites of the L1 penalty and of Crammer and Singer's model."""
 
 import os
+import subprocess
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -20,6 +24,7 @@ TASKS = [
     *[("leukemia", "logistic", 1, 1), ("shirt", "logistic", 0.1, 1), ("news", "svc", 1, 1)],
     ("leukemia", "logistic", 1, 0.5),
 ]
+ADELIE_PYTHON = os.environ.get("ADELIE_PYTHON")
 
 
 def _bounds(kind: str, X: Any, y: np.ndarray, C: float, ratio: float, model: Any) -> np.ndarray:
@@ -56,6 +61,30 @@ def _skglm(X: Any, y: np.ndarray, C: float, ratio: float, judge: Callable[[Any],
     return Contender(fit, judge, fit)
 
 
+def _adelie(X: Any, y: np.ndarray, C: float, ratio: float, judge: Callable[[Any], Any]) -> Contender:
+    """Its rows come in column order, untimed."""
+    folder = tempfile.TemporaryDirectory()
+    np.save(f"{folder.name}/y", y)
+    if sp.issparse(X):
+        sp.save_npz(f"{folder.name}/X", X.tocsc(), compressed=False)
+    else:
+        np.save(f"{folder.name}/X", np.asfortranarray(X))
+    command = [ADELIE_PYTHON, "-P", Path(__file__).with_name("adelie_worker.py"), folder.name, str(C), str(ratio)]
+    worker = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def ask(order: str) -> None:
+        print(order, file=worker.stdin, flush=True)
+        assert worker.stdout.readline() == "done\n"
+
+    def judged(_: None) -> Any:
+        with folder:
+            ask("save")
+            theta = np.load(f"{folder.name}/theta.npy")
+        return judge(SimpleNamespace(coef_=theta[:-1], intercept_=theta[-1]))
+
+    return Contender(partial(ask, "fit"), judged, partial(ask, "fit"))
+
+
 def l1(load: Load) -> Iterator[Race]:
     for name, kind, C, ratio in TASKS:
         X, y = load(name)
@@ -66,6 +95,7 @@ def l1(load: Load) -> Iterator[Race]:
         if not is_svc:  # Compiled here, its code serves every later process.
             _skglm(X, y, C, ratio, judge).warm_up()
         peers = {
+            "adelie": partial(_adelie, X, y, C, ratio, judge) if ADELIE_PYTHON and not is_svc else None,
             "skglm": None if is_svc else partial(_skglm, X, y, C, ratio, judge),
             "LIBLINEAR": partial(liblinear, X, y, flags, judge) if ratio == 1 else None,
             "scikit-learn": fitting(partial(svm.LinearSVC, penalty="l1", C=C) if is_svc else logistic, X, y, judge),

@@ -1,14 +1,15 @@
-"""Random ordinary problems, against each estimator's namesake in scikit-learn: python -m benchmarks.sweep SEED [COUNT]
+"""Random ordinary problems, against each estimator's namesake in scikit-learn: python -m benchmarks.sweep SEED
 
 Named tasks show how fast a fit can be. These show where it is slow. Both sides run at their defaults, apart from C.
 """
 
+import argparse
 import math
 import statistics
-import sys
 import warnings
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from sklearn import discriminant_analysis, linear_model, svm
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
-from benchmarks.measure import Contender, measure
+from benchmarks import data
+from benchmarks.measure import TIME_LIMIT, Contender, measure
 
-_TIME_LIMIT, _PATIENCE = 20.0, 0.6
+_PATIENCE = 0.6
 _WITH_KERNEL = ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")
 # Draws take these in turn. The most used estimators stand twice.
 ESTIMATORS: list[tuple[str, dict[str, Any]]] = [
@@ -29,6 +31,19 @@ ESTIMATORS: list[tuple[str, dict[str, Any]]] = [
     *[("LogisticRegression", each) for each in ({}, {}, {"l1_ratio": 1, "solver": "saga"})],
     *[("LinearSVR", {}), ("LinearDiscriminantAnalysis", {}), ("Perceptron", {"tol": 1e-3})],
 ]
+ON_PUBLIC_DATA: list[tuple[str, dict[str, Any]]] = [
+    *[("SVC", each) for each in ({}, {}, {"kernel": "linear"}, {"kernel": "poly"})],
+    *[("LinearSVC", each) for each in ({}, {}, {"loss": "hinge"}, {"penalty": "l1"})],
+    ("LinearSVC", {"multi_class": "crammer_singer"}),
+    *[("LogisticRegression", each) for each in ({}, {}, {"l1_ratio": 1}, {"l1_ratio": 0.5})],
+    *[("SVR", {}), ("LinearSVR", {})],
+]
+_WITH_VALUES = ["abalone", "cadata"]
+_WITH_CLASSES = [
+    *["a9a", "banking77", "covtype_50k", "fashion_mnist", "ijcnn1", "letter", "news20_tfidf", "reuters", "sector"],
+    *["shuttle", "skin", "spam", "w8a"],
+]
+_read = cache(data.read)
 
 
 class Draw(NamedTuple):
@@ -36,21 +51,51 @@ class Draw(NamedTuple):
     settings: dict[str, Any]
     X: Any
     y: np.ndarray
+    source: str = ""
 
     def __str__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.settings.items() if name != "solver")
         storage = "sparse" if sp.issparse(self.X) else self.X.dtype
         classes = f", {len(np.unique(self.y))} classes" * (self.y.dtype.kind == "i")
-        return f"{self.name}({settings}), {self.X.shape[0]:,} x {self.X.shape[1]:,} {storage}{classes}"
+        return f"{self.name}({settings}), {self.source}{self.X.shape[0]:,} x {self.X.shape[1]:,} {storage}{classes}"
+
+
+def _spread(random: np.random.Generator, least: float, most: float) -> float:
+    return least * (most / least) ** random.random()
+
+
+def public_draw(folder: Path, seed: int, number: int) -> Draw:
+    """Some rows of a public set. A third of the tables stay unscaled, and a quarter of the draws get wrong labels."""
+    random, (name, settings) = np.random.default_rng([seed, number]), ON_PUBLIC_DATA[number % len(ON_PUBLIC_DATA)]
+    source = str(random.choice(_WITH_VALUES if "SVR" in name else _WITH_CLASSES))
+    X, y = _read(folder, source)
+    most = 10_000 if name in _WITH_KERNEL or source == "fashion_mnist" else 100_000
+    kept = random.choice(len(y), int(_spread(random, 1000, min(len(y), most))), replace=False)
+    X, y, words = X[kept], y[kept], [source]
+    if not sp.issparse(X):
+        if source == "fashion_mnist":
+            X /= 255
+        elif source != "banking77":  # Its embeddings have one scale.
+            X, words = (X, ["unscaled", source]) if random.random() < 1 / 3 else (data.standardise(X), words)
+        X = X.astype(random.choice(["float32", "float64"]))
+    if "SVR" in name:
+        y = data.standardise(y.astype(float))
+    else:
+        classes, y = np.unique(y, return_inverse=True)
+        if len(classes) > 2 and random.random() < 0.4:
+            y = 1 * (random.permutation(len(classes))[y] <= random.integers(len(classes) // 2))
+        if random.random() < 0.25:
+            y, words = np.where(random.random(len(y)) < 0.1, random.permutation(y), y), ["mislabelled", *words]
+    settings = settings | {"C": float(f"{_spread(random, 0.01, 100):.0e}")}
+    if "l1_ratio" in settings:
+        settings["solver"] = "liblinear" if settings["l1_ratio"] == 1 and y.max() == 1 else "saga"
+    return Draw(name, settings, X, y, " ".join(words) + ", ")
 
 
 def draw(seed: int, number: int) -> Draw:
     """Sizes, C and noise are spread evenly in logarithm. Three draws in ten are like text."""
     random, (name, settings) = np.random.default_rng([seed, number]), ESTIMATORS[number % len(ESTIMATORS)]
-
-    def spread(least: float, most: float) -> float:
-        return least * (most / least) ** random.random()
-
+    spread = partial(_spread, random)
     n_rows = int(spread(60, 5000 if name in _WITH_KERNEL else 60_000))
     X = (
         _text(n_rows, spread, random)
@@ -95,28 +140,34 @@ def namesake(name: str) -> Any:
     return next(getattr(home, name) for home in (svm, linear_model, discriminant_analysis) if hasattr(home, name))
 
 
-def main(seed: int, count: int = 75) -> None:
+def main(draws: Iterable[Draw], limit: float) -> None:
     print("| draw | widemargin, s | scikit-learn, s | ratio |\n" + "|---" * 4 + "|")
     ratios, fair_ratios, uncertified = [], [], 0
-    for problem in map(partial(draw, seed), range(count)):
+    for problem in draws:
         ours, theirs = (
             partial(has_converged, kind, problem)
             for kind in (getattr(widemargin, problem.name), namesake(problem.name))
         )
         uncertified += not ours()  # This also loads our compiled code.
         own, peer = (
-            measure(partial(Contender, run, bool), limit, _PATIENCE)
-            for run, limit in ((ours, None), (theirs, _TIME_LIMIT))
+            measure(partial(Contender, run, bool), most, _PATIENCE) for run, most in ((ours, None), (theirs, limit))
         )
         ratios.append(peer.seconds / own.seconds)
         fair_ratios.append(ratios[-1] if peer.quality else math.inf)
         note = "" if peer.quality else " (short of its tolerance)" if peer.finished else " (stopped)"
         print(f"| {problem} | {own.seconds:.3g} | {peer.seconds:.3g}{note} | {ratios[-1]:.3g} |", flush=True)
     print(
-        f"\nGeometric mean {statistics.geometric_mean(ratios):.3g}; faster on {np.mean(np.array(ratios) > 1):.0%}; "
+        f"\nMedian {statistics.median(ratios):.3g}; geometric mean {statistics.geometric_mean(ratios):.3g}; "
+        f"faster on {np.mean(np.array(ratios) > 1):.0%}; "
         f"lowest where scikit-learn converged {min(fair_ratios):.3g}; {uncertified} not certified."
     )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.sweep", description=__doc__)
+    parser.add_argument("seed", type=int)
+    parser.add_argument("--data", type=Path, help="draw 90 problems from this public data, not 75 generated ones")
+    parser.add_argument("--limit", type=float, default=TIME_LIMIT, help="the peer's seconds (default: %(default)g)")
+    options = parser.parse_args()
+    drawing, count = (partial(public_draw, options.data), 90) if options.data else (draw, 75)
+    main((drawing(options.seed, number) for number in range(count)), options.limit)

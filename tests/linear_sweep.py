@@ -102,7 +102,7 @@ def fit(problem):
 
         X = da.from_array(X, chunks=(len(y) // 3 + 1, -1))
     with (
-        patch.object(jobs, "solve", lambda *given: solutions.append(solve(*given)) or solutions[-1]),
+        patch.object(jobs, "solve", lambda *given, **more: solutions.append(solve(*given, **more)) or solutions[-1]),
         patch.object(blocks, "WORKING_BYTES", room),
         warnings.catch_warnings(),
     ):

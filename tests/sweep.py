@@ -46,19 +46,23 @@ def draw(seed):
     return getattr(wm, name)(**options), X, y, weight
 
 
-def kernel_matrix(model, X, weight):
+def whole(values):
+    """As integers over one denominator, whose arithmetic is far quicker than that of fractions."""
+    fractions = exact(values)
+    denominator = max(each.denominator for each in fractions.flat)
+    return np.frompyfunc(int, 1, 1)(fractions * denominator), denominator
+
+
+def kernel_scores(model, X, weight):
     """Polynomials are exact. Exponentials are right to a rounding, since they are made from differences."""
     mean = np.average(X.mean(axis=1), weights=weight)
     gamma = 1 / np.average(((X - mean) ** 2).sum(axis=1), weights=weight) if model.gamma == "scale" else model.gamma
-    support = X[model.support_]
+    factors = model.dual_coef_[0]
     if model.kernel == "poly":
-        return (Fraction(gamma) * (exact(X) @ exact(support).T) + Fraction(model.coef0)) ** model.degree
-    return np.exp(-gamma * cdist(X, support, "sqeuclidean" if model.kernel == "rbf" else "cityblock"))
-
-
-def exact_product(matrix, factors):
-    if matrix.dtype == object:
-        return matrix @ exact(factors)
+        (rows, unit), ((slope, constant), below), (factors, last) = map(whole, (X, [gamma, model.coef0], factors))
+        matrix = (slope * (rows @ rows[model.support_].T) + constant * unit**2) ** model.degree
+        return matrix @ factors * Fraction(1, (below * unit**2) ** model.degree * last)
+    matrix = np.exp(-gamma * cdist(X, X[model.support_], "sqeuclidean" if model.kernel == "rbf" else "cityblock"))
     (a, b), (c, d) = ((high := 134217729 * v - (134217729 * v - v), v - high) for v in (matrix, factors))
     terms = np.hstack([a * c, a * d, b * c, b * d]).tolist()
     return np.array([Fraction(total := math.fsum(row)) + Fraction(math.fsum([*row, -total])) for row in terms])
@@ -87,7 +91,7 @@ def true_bounds(model, X, y, weight):
         w, beta = exact(np.ravel(model.coef_)), exact(beta)
         scores, model_square, square = exact(X) @ w, w @ w, np.sum((beta @ exact(X)) ** 2)
     else:
-        scores, beta = exact_product(kernel_matrix(model, X, weight), beta[model.support_]), exact(beta)
+        scores, beta = kernel_scores(model, X, weight), exact(beta)
         model_square = square = beta @ scores
     cost, mass = exact(weight * getattr(model, "C", 1.0)), np.abs(beta).sum()
     total, target = Fraction(getattr(model, "nu", 0)) * cost.sum(), exact(y if is_regressor(model) else 2.0 * y - 1)

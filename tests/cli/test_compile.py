@@ -62,8 +62,8 @@ def test_every_engine_is_rehearsed(monkeypatch):
     monkeypatch.setattr(rehearsal, "solve", lambda *given: (recorded if len(given) == 4 else solve)(*given))
     rehearsal._engines(rehearsal.STORAGES["float64"])
     engines = {name for name, each in vars(choose).items() if inspect.isgeneratorfunction(each)}
-    # These hand their problem, changed, to the others, and have no loops of their own.
-    assert engines - seen == {"afresh", "narrower_tube", "in_row_space", "from_sample", "continued_smoothing"}
+    without_loops = {"afresh", "narrower_tube", "in_row_space", "from_sample", "continued_smoothing", "standing_still"}
+    assert engines - seen == without_loops
 
 
 @pytest.mark.parametrize(("is_terminal", "patience", "times"), [(True, 0.0, 1), (True, 1e3, 0), (False, 0.0, 0)])

@@ -12,6 +12,7 @@ import pytest
 
 import widemargin
 from widemargin._core import code_cache
+from widemargin._problems import pointwise
 
 PACKAGE = Path(widemargin.__file__).parent
 TOY = {
@@ -136,3 +137,12 @@ def test_every_import_of_the_package_is_followed():
                 assert node.level == 0, path
                 if node.module.startswith("widemargin"):
                     assert Path(importlib.util.find_spec(node.module).origin) in code_cache._read(path)[1]
+
+
+def test_each_loss_has_loops_of_its_own_name():
+    """Stored code is linked by name, so a shared name would let one loss run another's loop."""
+
+    def name_of(of_row):
+        return pointwise._derivatives_of_block(of_row).__qualname__
+
+    assert len(set(map(name_of, pointwise._DERIVATIVES))) == len(pointwise._DERIVATIVES) > 1

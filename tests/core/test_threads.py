@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -130,3 +131,9 @@ threading.Thread(target=lambda: (threading.main_thread().join(), fit())).start()
 atexit.register(fit)
 """
     assert python(code) == "optimal\noptimal\n"
+
+
+@pytest.mark.parametrize("length", [3, 300_000])
+def test_runs_of_rows_end_with_their_array_and_so_suit_a_longer_one(length):
+    longer = np.ones(length + 1)
+    assert sum(_threads.by_rows(lambda part: longer[part].sum(), np.empty((length, 4)), 2)) == length

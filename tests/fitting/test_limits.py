@@ -13,8 +13,9 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
-from tests.judges import P, Y, assert_certified, linear_bounds, noisy_classes
+from tests.judges import P, Y, assert_certified, blobs, linear_bounds, noisy_classes
 from widemargin import SVC, LinearSVC
+from widemargin._core import limits
 
 
 @pytest.mark.parametrize("limit", [{"max_iter": 1}, {"max_time": 1e-9}])
@@ -171,3 +172,17 @@ def test_bad_data_is_named_and_leaves_the_estimator_unfitted(X, y, weight, cause
 def test_bad_parameters_are_named(parameter):
     with pytest.raises(ValueError, match=f"'{next(iter(parameter))}' parameter"):
         LinearSVC(**parameter).fit(P, Y)
+
+
+@pytest.mark.parametrize("settings", [{}, {"loss": "hinge"}, {"penalty": "l1"}])
+@pytest.mark.parametrize("grace", [1e3, 0])
+def test_classes_that_come_up_long_after_the_deadline_are_only_measured(settings, grace, used, monkeypatch):
+    monkeypatch.setattr(limits, "_GRACE", grace)
+    X, y = blobs([40] * 5, 3)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = LinearSVC(max_time=1e-9, **settings).fit(X, y)
+    assert (used == ["standing_still"] * 5) == (not grace)
+    slack = np.maximum(0, 1 - np.where(y[:, None] == model.classes_, 1, -1) * model.decision_function(X))
+    prices = np.abs(model.coef_) if "penalty" in settings else model.coef_**2 / 2
+    objectives = prices.sum(axis=1) + (slack ** (1 if "loss" in settings else 2)).sum(axis=0)
+    assert_allclose([each.primal for each in model.certificates_], objectives)

@@ -19,7 +19,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import widemargin as wm
 from widemargin._estimators.convex import ConvexEstimator
-from widemargin._selection import batches, cross_validation, row_space, running, split_duals
+from widemargin._selection import batches, cross_validation, running, split_duals
 from widemargin._selection.trials import Ledger, Trials
 
 pytestmark = pytest.mark.filterwarnings("ignore:The (best|model is)", "ignore:Every row")
@@ -197,8 +197,7 @@ def test_leave_one_out_refits_only_for_support_vectors(n_rows, skips, fits):
     ],
     ids=str,
 )
-def test_wide_rows_are_shortened_for_linear_models(estimator, n_columns, width, fits, monkeypatch):
-    monkeypatch.setattr(row_space, "_WORK_PER_CALL", 30 * 500**2)
+def test_wide_rows_are_shortened_for_linear_models(estimator, n_columns, width, fits):
     X, y = blobs(24, n_columns)
     method = "predict" if isinstance(estimator, wm.SVR) else "decision_function"
     assert_same("cross_val_predict", estimator, X.astype(np.float32), y, cv=2, method=method, atol=1e-4)

@@ -5,16 +5,18 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.preprocessing import normalize
 
 import widemargin as wm
-from tests.cones import sparse_optimum
-from tests.judges import noisy_classes
+from tests.cones import joint_optimum, sparse_optimum
+from tests.judges import assert_certified, blobs, clarabel_optimum, noisy_classes
+from tests.solvers.engines import name_of, only
 from tests.solvers.test_working_sets import assert_stationary
 from widemargin._core.limits import Limits
 from widemargin._operators import as_rows
-from widemargin._problems.losses.hinge import SQUARED_HINGE
+from widemargin._problems.losses.hinge import HINGE, SQUARED_HINGE
 from widemargin._problems.margin_loss import loss_on
-from widemargin._problems.penalty import Penalty
+from widemargin._problems.penalty import FREE_INTERCEPT, Penalty
 from widemargin._problems.problem import Problem
 from widemargin._solvers import choose
 from widemargin._solvers.interior import path, system
@@ -43,6 +45,56 @@ def test_the_interior_point_method_alone_against_clarabel(shape, most_order, sca
     assert objective == pytest.approx(optimum)
     assert 0 < np.count_nonzero(w) < min(shape)
     assert scaling or b == 0
+
+
+@pytest.mark.parametrize("store", [np.array, sp.csr_matrix])
+@pytest.mark.parametrize("scaling", [None, 0, 2])
+@pytest.mark.parametrize(("n_classes", "ratio"), [(2, 1), (2, 0.3), (3, 1), (3, 0.3), (3, 0), (3, None)])
+def test_it_takes_the_logistic_loss_and_many_classes(n_classes, ratio, scaling, store):
+    X, y = blobs([22, 15, 9][:n_classes], 5)
+    X, weight = X * np.logspace(-1, 1, 5), 1.0 + np.arange(len(y)) % 3
+    if ratio is None:
+        model, optimum = wm.LinearSVC(multi_class="crammer_singer"), joint_optimum(X, y, 2 * weight, scaling)
+        model.set_params(intercept_scaling=scaling or None)
+    else:
+        scaling = scaling and None  # Only LIBLINEAR's solver has a penalised intercept.
+        model, optimum = wm.LogisticRegression(l1_ratio=ratio), sparse_optimum(X, y, 2 * weight, ratio, True, scaling)
+    with only(path.interior_point):
+        proof = model.set_params(C=2, fit_intercept=scaling != 0).fit(store(X), y, weight).certificate_
+    assert proof.status == "optimal"
+    assert proof.primal == pytest.approx(optimum, rel=2e-6)
+
+
+@pytest.mark.parametrize("C", [0.1, 100])
+def test_under_the_hinge_it_gives_support_vectors(C):
+    X, y = noisy_classes(300, 40, noise=0.3)
+    with only(path.interior_point):
+        model = wm.LinearSVC(loss="hinge", C=C).fit(X, y)
+    assert_certified(model, X, y)
+    assert model.certificate_.primal == pytest.approx(clarabel_optimum(X, y, C, np.ones(300)), rel=2e-6)
+    assert ((2 * y - 1) * model.decision_function(X))[model.support_].max() < 1.01
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "is_first"), [(400, 48, False), (400, 49, True), (1600, 49, True), (1604, 49, False)]
+)
+def test_where_it_comes_first_under_crammer_and_singers_loss(n_rows, n_columns, is_first, used):
+    X = np.random.default_rng(0).normal(size=(n_rows, n_columns + 4))
+    y = np.argmax(X[:, :4] + X[:, -4:], axis=1)
+    model = wm.LinearSVC(multi_class="crammer_singer", C=100).fit(X[:, :-4] * np.logspace(0, 2, n_columns), y)
+    assert model.certificate_.status == "optimal"
+    assert used[:2] == ["simplex_sweeps", "interior_point" if is_first else "lagrangian"]
+
+
+@pytest.mark.parametrize(
+    ("n_rows", "n_columns", "C", "is_planned"),
+    [(2400, 1100, 30, True), (2400, 1100, 15, False), (2400, 1000, 30, False), (2200, 1100, 30, False)],
+)
+def test_where_it_follows_the_sweeps_under_the_hinge(n_rows, n_columns, C, is_planned):
+    X, y = noisy_classes(n_rows, n_columns, density=0.02)
+    problem = Problem(as_rows(normalize(X)), loss_on(2.0 * y - 1, np.ones(n_rows), C, HINGE), FREE_INTERCEPT)
+    names = [name_of(stage) for stage in choose.choose(problem, Limits(1e-6), solve, False)]
+    assert names[:2] == ["box_sweeps", "interior_point" if is_planned else "lagrangian"]
 
 
 @pytest.mark.parametrize("kind", ["plain", "float32", "offset", "unscaled", "repeated", "sparse"])

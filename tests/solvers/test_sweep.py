@@ -64,8 +64,8 @@ def test_what_once_went_wrong(seed):
 
 @pytest.mark.parametrize("seed", [0, 2, 14, 21, 25, 42])
 def test_the_sweep_sees_through_a_certificate_for_other_weights(seed):
-    def spoiled(*given):
-        found = solve(*given)
+    def spoiled(*given, **more):
+        found = solve(*given, **more)
         return replace(found, w=1.02 * found.w)
 
     with patch.object(jobs, "solve", spoiled):

@@ -32,7 +32,7 @@ from widemargin._operators.kernels.items import as_items, unwrapped
 from widemargin._operators.kernels.tiles import Columns
 from widemargin._problems.judge import Bound, Judge, negligible_share
 from widemargin._problems.kernel import KernelProblem, Scores
-from widemargin._problems.kernel_measure import fresh_scores
+from widemargin._problems.kernel_measure import exact_scores, fresh_scores
 from widemargin._problems.margin_loss import MarginLoss, exactly_balanced
 from widemargin._problems.measure import measure, objective
 from widemargin._problems.problem import Problem
@@ -51,9 +51,8 @@ _STATING_PARAMETERS = {
 
 
 def certify_machine(estimator: Any, X: Matrix, y: Any, sample_weight: Any, tol: float | None) -> list[Certificate]:
-    case = _Case(estimator, X, y, sample_weight)
-    tol = tol or (estimator.tol if case.is_ours else None) or case.machine.default_tol
-    return [case.certificate(number, tol) for number in range(len(case.tasks))]
+    case = _Case(estimator, X, y, sample_weight, tol)
+    return [case.certificate(number) for number in range(len(case.tasks))]
 
 
 def twin_of(estimator: Any) -> Any:
@@ -78,9 +77,10 @@ def twin_of(estimator: Any) -> Any:
 class _Case:
     """A model and data to put before the judge."""
 
-    def __init__(self, estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> None:
+    def __init__(self, estimator: Any, X: Matrix, y: Any, sample_weight: Any, tol: float | None) -> None:
         twin = twin_of(estimator)
         self.model, self.machine, self.is_ours = model_of(estimator), twin._recipe(), isinstance(estimator, type(twin))
+        self.tol = tol or (estimator.tol if self.is_ours else None) or self.machine.default_tol
         if self.model.landmarks is not None:
             raise ValueError("certify covers exact kernels. This model's certificate_ covers its approximate one.")
         self.data: TrainingSet = twin._training_set(X, y, sample_weight)
@@ -119,8 +119,8 @@ class _Case:
     def _multipliers(self) -> list[tuple[Any, Floats]]:
         return list(self.model.multipliers_by_task())
 
-    def certificate(self, number: int, tol: float) -> Certificate:
-        (positions, loss), data, beta = self.problems.located(number), self.data, None
+    def certificate(self, number: int) -> Certificate:
+        (positions, loss), data, beta, tol = self.problems.located(number), self.data, None, self.tol
         if not self.is_ours and self.machine.rule == Rule.LARGEST and len(self.tasks) > 1:
             loss = replace(loss, weight=np.where(loss.target > 0, data.weight, data.sample_weight))  # As in LIBLINEAR.
         if self.support is not None:
@@ -134,7 +134,7 @@ class _Case:
         if self.kernel is not None:
             gram, ids = data.gram(self.kernel, self.machine.budget.cache_bytes, by_class=len(self.tasks) > 1)
             problem = self.machine.kernel_problem(loss, ids[positions], self.tasks[number], data.classes)
-            return self._with_kernel(number, gram, problem, intercept, beta, tol)
+            return self._with_kernel(number, gram, problem, intercept, beta)
         rows, w = data.rows.take(positions), self.model.normals[number]
         if data.has_labels and data.is_constant_label[number]:  # Its intercept is free, whatever the settings.
             return Judge(tol, objective(Problem(rows, loss), w[:, None], np.array([intercept]))).certificate()
@@ -144,14 +144,28 @@ class _Case:
         return judge_linear(rows, problem, tol, w, intercept, beta).certificate()
 
     def _with_kernel(
-        self, number: int, gram: Gram, problem: KernelProblem, intercept: float, beta: Floats | None, tol: float
+        self, number: int, gram: Gram, problem: KernelProblem, intercept: float, beta: Floats | None
     ) -> Certificate:
+        judge = self._measured(number, gram, problem, intercept, beta, fresh_scores)
+        if judge.is_vague and not judge.is_satisfied:
+            judge = self._measured(number, gram, problem, intercept, beta, exact_scores)
+        if not (judge.is_satisfied or self.machine.nu):
+            with suppress(HullsMeet):
+                better = solve_kernel(gram, problem, Limits(self.tol / 10), gram.threads)
+                judge.offer_dual(Bound(better.certificate.dual))
+        beta = np.zeros(len(problem.ids)) if beta is None else beta
+        is_convex = not is_indefinite(gram, problem.ids, beta, bool(problem.dual.sums), gram.threads)
+        return judge.certificate(is_convex=is_convex)
+
+    def _measured(
+        self, number: int, gram: Gram, problem: KernelProblem, intercept: float, beta: Floats | None, scores_of: Any
+    ) -> Judge:
         b, is_on_these_rows = intercept - problem.loss.offset, beta is not None
         if beta is None:
             beta = np.zeros(len(problem.ids))
             scores, length = self._on_other_rows(number, gram.exact_columns(problem.ids, gram.threads))
         else:
-            scores, length = fresh_scores(gram, problem.ids, beta, gram.threads), 0.0
+            scores, length = scores_of(gram, problem.ids, beta, gram.threads), 0.0
             if (stretch := _stretch(problem.loss, problem.loss.target - scores.values - b)) > 1:
                 beta, b, scores = stretch * beta, stretch * b, scores.times(stretch)
         scale, feasible = problem.scale_of(beta), problem.repaired(beta)
@@ -159,12 +173,7 @@ class _Case:
         moved = fresh_scores(gram, problem.ids, change, gram.threads)
         own = Scores(moved.values + scores.values * is_on_these_rows, moved.errors + scores.errors)
         mismatch = Bound((moved.along(change).value + length) / 2)
-        judge = problem.judge(tol, feasible, own.along(feasible), scores, b, scale, mismatch)
-        if not (judge.is_satisfied or self.machine.nu):
-            with suppress(HullsMeet):
-                judge.offer_dual(Bound(solve_kernel(gram, problem, Limits(tol / 10), gram.threads).certificate.dual))
-        is_convex = not is_indefinite(gram, problem.ids, beta, bool(problem.dual.sums), gram.threads)
-        return judge.certificate(is_convex=is_convex)
+        return problem.judge(self.tol, feasible, own.along(feasible), scores, b, scale, mismatch)
 
     def _on_other_rows(self, number: int, columns: Columns) -> tuple[Scores, float]:
         """The scores and the squared length of a model whose support vectors are not among these rows."""

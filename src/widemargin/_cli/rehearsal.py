@@ -35,14 +35,14 @@ from widemargin._solvers.choose import choose
 from widemargin._solvers.coordinates.few_rows import few_rows
 from widemargin._solvers.coordinates.simplex import simplex_sweeps
 from widemargin._solvers.coordinates.sweep import box_sweeps, smooth_sweeps
+from widemargin._solvers.interior.path import interior_point
 from widemargin._solvers.lagrangian.rounds import lagrangian, on_near_rows
 from widemargin._solvers.lagrangian.small import small_lagrangian
 from widemargin._solvers.newton.curvature import Factored, Iterated
 from widemargin._solvers.newton.engine import newton
-from widemargin._solvers.newton.interior import interior_point
 from widemargin._solvers.newton.shared import shared_passes
 from widemargin._solvers.newton.working_sets import working_sets
-from widemargin._solvers.records import Stage, Start
+from widemargin._solvers.records import Stage
 from widemargin._solvers.solve import solve
 
 Store = Callable[[Any], Any]
@@ -134,19 +134,18 @@ def _engines(store: Store) -> None:
             _run(Problem(rows, squared), sweeps, (lagrangian,), factored, iterated)
             _run(Problem(rows, logistic), (smooth_sweeps,), factored, iterated)
             _run(Problem(rows, softmax), (shared_passes,), factored, iterated)
-            _run(Problem(rows, crammer_singer), (simplex_sweeps,), (lagrangian,))
-            _run(Problem(rows, squared, lasso), under_l1)
-            _run(Problem(rows, squared, lasso), (interior_point,), start=Start(np.zeros(rows.n_columns), 0.0))
+            _run(Problem(rows, crammer_singer), (simplex_sweeps,), (lagrangian,), (interior_point,))
+            _run(Problem(rows, squared, lasso), under_l1, (interior_point,))
             _run(Problem(rows, softmax, lasso), under_l1)
             _run(Problem(rows, hinge).take(slice(100)), (small_lagrangian,), (few_rows, 1e6))
 
 
-def _run(problem: Problem[Any], *engines: tuple[Any, ...], start: Start | None = None) -> None:
+def _run(problem: Problem[Any], *engines: tuple[Any, ...]) -> None:
     """An engine comes with its settings. In case it gives up, the usual ones follow it."""
     limits = Limits(1e-12, _ROUNDS)
     for engine, *settings in engines:
         stages = [Stage(partial(engine, problem, *settings)), *choose(problem, limits, solve, is_warm=False)]
-        solve(problem, limits, start, stages)
+        solve(problem, limits, None, stages)
 
 
 def _estimators(store: Store) -> None:

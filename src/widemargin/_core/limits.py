@@ -10,6 +10,8 @@ from widemargin._core.certificate import Status
 
 # A `max_iter` below this asks for cheap rounds, and rules out the solvers that do everything in one.
 FEW_ITERATIONS = 10
+# For this long past the deadline, a problem that has yet to begin still gets one round.
+_GRACE = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,9 @@ class Limits:
     def out_of_time(self) -> bool:
         """Whether to wind up now: the deadline has passed, or another thread has met an error or Ctrl-C."""
         return self.abandoned.is_set() or time.monotonic() > self.deadline
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self.deadline + _GRACE
 
     def after_round(self, rounds: int, gap: float) -> Status | None:
         """Report a finished round, and name the limit that forbids another, if one does."""

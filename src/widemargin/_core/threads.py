@@ -206,7 +206,8 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], threa
 def by_rows(function: Callable[[slice], Result], array: Any, threads: int) -> list[Result]:
     """Apply `function` to runs of an array's rows: one for each thread, if it is large enough to repay them."""
     threads = min(threads, array.size // _ENTRIES_PER_THREAD)
-    return in_parallel(function, even_slices(len(array), threads), threads) if threads > 1 else [function(slice(None))]
+    parts = even_slices(len(array), threads)
+    return in_parallel(function, parts, threads) if threads > 1 else [function(parts[0])]
 
 
 def even_slices(length: int, count: int) -> list[slice]:

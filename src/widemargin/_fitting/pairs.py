@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin._core.certificate import Certificate, Status
+from widemargin._core.certificate import Certificate
 from widemargin._core.limits import Limits
 from widemargin._core.types import Floats, Indices, Matrix
 from widemargin._fitting.answers import Answers
@@ -17,7 +17,6 @@ from widemargin._fitting.pair_tiles import PairTiles, Tile
 from widemargin._fitting.training import TrainingSet
 from widemargin._models.dual_table import pair_of_each_line, pairs_of
 from widemargin._problems.batch import Batch
-from widemargin._problems.judge import Bound, Judge
 from widemargin._solvers.kernel.batch import BatchSolution, solve_batch
 from widemargin._solvers.records import AT_BOUND
 
@@ -49,9 +48,10 @@ class PairTable:
             found = solve_batch(tile.matrix, batch, limits, threads, polish=polish)
             if limits.abandoned.is_set():  # Or thousands of pairs would each be wound up by the general solver.
                 raise InterruptedError("another part of the search was interrupted")
-            certificates = found.judge.certificates()
-            if limits.out_of_time() and None in certificates:
+            if limits.out_of_time() and not found.judge.is_satisfied.all():
                 found, certificates = _in_haste(tile, batch, found, limits, threads)
+            else:
+                certificates = found.judge.certificates()
             self._put_batch(tile, batch, found, certificates)
             if limits.report is not None and (proved := [each.gap for each in certificates if each]):
                 limits.report(1, max(proved))
@@ -167,8 +167,4 @@ def _in_haste(
     """Rough models for the pairs that time has left without one. The general solver would take far longer."""
     hasty = replace(limits, tol=max(_HASTY_GAP, limits.tol), deadline=math.inf)
     found = solve_batch(tile.matrix, batch, hasty, threads, so_far.beta)
-    judges = (Judge(limits.tol, Bound(*row[:2]), Bound(*row[2:])) for row in found.judge.bounds.tolist())
-    is_bounded = found.judge.is_satisfied
-    return found, [
-        each.certificate(Status.MAX_TIME) if ok else None for each, ok in zip(judges, is_bounded, strict=True)
-    ]
+    return found, replace(found.judge, tol=limits.tol).certificates(is_late=found.judge.is_satisfied)

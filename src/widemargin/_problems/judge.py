@@ -123,10 +123,14 @@ class BatchJudge:
             is_closed = (lowest <= highest) & ((highest - lowest) / highest <= self.tol) & (lowest >= 0)
             return is_closed & (np.maximum(primal_error, dual_error) <= negligible_share(self.tol) * primal)
 
-    def certificates(self) -> list[Certificate | None]:
-        primal, dual, optimal = self.bounds[:, 0], self.bounds[:, 2], Status.OPTIMAL
-        found = zip(primal.tolist(), np.minimum(dual, primal).tolist(), self.is_satisfied.tolist(), strict=True)
-        return [Certificate(high, low, optimal) if is_proved else None for high, low, is_proved in found]
+    def certificates(self, is_late: Mask | None = None) -> list[Certificate | None]:
+        """A problem that `is_late` gets one even if it is not optimal. Its bounds then show their errors."""
+        primal, primal_error, dual, dual_error = self.bounds.T
+        is_proved, statuses = self.is_satisfied, (None, Status.MAX_TIME, Status.OPTIMAL)
+        kinds = np.where(is_proved, 2, 0 if is_late is None else is_late)
+        dual = np.minimum(np.where(is_proved, dual, np.maximum(dual - dual_error - primal_error, 0)), primal)
+        found = zip(primal.tolist(), dual.tolist(), map(statuses.__getitem__, kinds.tolist()), strict=True)
+        return [Certificate(high, low, status) if status else None for high, low, status in found]
 
 
 def negligible_share(tol: float) -> float:
@@ -135,8 +139,11 @@ def negligible_share(tol: float) -> float:
 
 
 def worst_of(certificates: Sequence[Certificate]) -> Certificate:
-    if len(certificates) > _MANY and {each.status for each in certificates} == {Status.OPTIMAL}:
+    statuses = {each.status for each in certificates}
+    worst = statuses & {Status.INDEFINITE} or statuses - {Status.OPTIMAL} or statuses
+    certificates = certificates if worst == statuses else [each for each in certificates if each.status in worst]
+    if len(certificates) > _MANY:
         primal, dual = np.array([[each.primal for each in certificates], [each.dual for each in certificates]])
-        if ((dual > 0) & (dual <= primal) & (primal < math.inf)).all():
+        if ((dual >= 0) & (dual <= primal) & (primal > 0) & (primal < math.inf)).all():
             return certificates[int(np.argmax((primal - dual) / primal))]
-    return max(certificates, key=lambda one: (one.status == Status.INDEFINITE, one.status != Status.OPTIMAL, one.gap))
+    return max(certificates, key=lambda each: each.gap)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy.linalg import lstsq
 
 from widemargin._core.compiled import EXPONENT_BITS, bits_of, compiled, float_of, strictly_compiled, use_widest_vectors
 from widemargin._core.elementary import LEAST_EXPONENT, log, log1p
@@ -55,7 +56,7 @@ class JointLoss:
         system = (flows / np.where(sizes > 0, sizes, 1.0)).T
         if not np.isfinite(system).all():
             return np.zeros(len(flows))
-        scales = 1 - np.linalg.lstsq(system, system.sum(axis=1), rcond=1e-13)[0]
+        scales = 1 - lstsq(system, system.sum(axis=1), 1e-13, check_finite=False, lapack_driver="gelsy")[0]
         is_sound = scales.min() >= 0 and scales.max() > 0 and np.abs(system @ scales).max() <= _BALANCED * scales.max()
         return scales / scales.max() if is_sound else np.zeros(len(flows))
 

@@ -24,7 +24,7 @@ from widemargin._solvers.lagrangian.rounds import afresh, lagrangian, narrower_t
 from widemargin._solvers.lagrangian.small import small_lagrangian
 from widemargin._solvers.linalg.positive_definite import MAX_ORDER, factoring_cost
 from widemargin._solvers.newton.curvature import Factored, Iterated, hessian_cost
-from widemargin._solvers.newton.engine import newton
+from widemargin._solvers.newton.engine import newton, standing_still
 from widemargin._solvers.newton.proximal import Proximal
 from widemargin._solvers.newton.shared import shared_passes
 from widemargin._solvers.newton.shared_costs import Costs
@@ -89,6 +89,8 @@ def choose(problem: Linear, limits: Limits, solve: Solve, is_warm: bool) -> list
     if isinstance(problem, Shards):
         return _on_blocks(problem, solve)
     assert isinstance(problem, Problem)
+    if limits.is_overdue() and problem.loss.n_scores == 1 and not problem.loss.is_hard:
+        return [Stage(partial(standing_still, problem))]
     if not problem.has_smooth_penalty:
         return _under_l1(problem)
     if _is_piecewise(problem) and problem.penalty.is_ridge:

@@ -47,6 +47,8 @@ def simplex_sweeps(problem: Problem[Any], goal: Goal, start: Candidate | None) -
         nonlocal visits
         visits += len(order)
         for part in slices_of(len(order), int(WORK_PER_CALL / rows.row_length / loss.n_scores)):
+            if goal.limits.is_overdue():
+                break
             _sweep(*fixed, order[part], contested, counts, prices, totals, weights, beta, violations, space)
         if penalty.has_free_intercept:
             prices[:] += constant * totals

@@ -106,7 +106,8 @@ def box_sweeps(problem: Problem[Any], budget: float, goal: Goal, start: Candidat
         yield incumbent.iterate(rounds=0, passes=0)
     b = float(incumbent.b)
     if start is None and loss.one_sided and problem.penalty.has_free_intercept:
-        b = float(loss.weight @ loss.target) / problem.total_weight  # Beside a rare class, most rows then start at rest.
+        # Beside a rare class, most rows then start at rest.
+        b = float(loss.weight @ loss.target) / problem.total_weight
     ascent = _Ascent(problem, incumbent.combination.copy(), b, incumbent.beta.copy(), _COUPLING)
     w, beta, state = ascent.w, ascent.beta, ascent.state
     scale = 1.0 if loss.one_sided else float(np.abs(incumbent.residual).mean())

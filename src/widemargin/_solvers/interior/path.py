@@ -2,7 +2,7 @@
 
 Nearly separable classes, raw columns and huge cells all make a problem almost a linear program. Engines that guess
 which weights and rows are in use then crawl. Here every inequality keeps some room, which shrinks at one rate for all.
-Mehrotra (1992), with the further corrections of Gondzio (1996).
+Mehrotra (1992). The further corrections are those of Gondzio (1996).
 """
 
 import math
@@ -30,8 +30,9 @@ _FURTHER, _BAND = 0.3, 10
 _SHARE_OF_ROOM = 0.99
 # A gap below the first is rounding error. So many steps in a row that go under the second share of the way are a jam.
 _ROUNDING, _SHORT, _MOST_SHORT = 1e-15, 0.02, 8
-# The running gap leaves out the error of the linear solves, so the judge is asked once it is this share of the aim.
-_SHARE_OF_AIM = 0.5
+# The judge is asked once the running gap is this share of the aim. That gap leaves out the error of the linear solves,
+# and the last step, which is cheap beside the rest, settles which weights are zero.
+_SHARE_OF_AIM = 0.05
 
 
 def interior_point(problem: Problem[Any], goal: Goal, start: Candidate | None) -> Iterator[Iterate]:
@@ -116,6 +117,7 @@ class _Path:
         for (x, z), (dx, dz) in zip(pairs, moves, strict=True):
             x += length * dx
             z += length * dz
+        self.theta[self.is_priced] = parts[0] - parts[1]  # Otherwise the first steps' rounding would stay for good.
         self.left *= 1 - length
         value = problem.prices(self.theta) + claims.loss_estimate()
         self.gap = max(sum(float(np.vdot(x, z)) for x, z in pairs) / value, self.left)

@@ -48,9 +48,8 @@ def interior_cost(problem: Problem[Any]) -> float:
         return math.inf
     order = min(order, MOST_FACTORED)
     forming = max(k - 1, 1) * len(rows) * rows.gram_cost * min(1, order / width) ** 2
-    return _USUAL_STEPS * (
-        forming + factoring_cost(order) / _SPEED + _PASSES * (passes_for(k) * rows.size + _PER_CLAIM * k * len(rows)) + _SET_UP
-    )
+    passes = _PASSES * (passes_for(k) * rows.size + _PER_CLAIM * k * len(rows))
+    return _USUAL_STEPS * (forming + factoring_cost(order) / _SPEED + passes + _SET_UP)
 
 
 class System:

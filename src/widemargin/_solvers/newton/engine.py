@@ -1,5 +1,6 @@
 """The engine for smooth losses: a start from a sample of the rows, and then Newton's steps on them all."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -27,6 +28,12 @@ def newton(problem: Linear, kind: type[Curvature], goal: Goal, start: Candidate 
     if start is not None and isinstance(problem, Problem) and not point.value <= _at_zero(problem):
         point = curvature.evaluate(_first_guess(problem, kind, goal))
     yield from newton_iterates(curvature, point)
+
+
+def standing_still(problem: Problem[Any], _goal: Goal, start: Candidate | None) -> Iterator[Iterate]:
+    """For a problem that comes up when time has run out. It costs only the judge's pass."""
+    theta = constant_model(problem) if start is None else feasible(problem, start.theta)
+    yield Iterate(math.inf, 1.0, lambda: [Candidate(theta, np.zeros(len(problem.rows)))])
 
 
 def newton_iterates(curvature: Curvature, point: Point) -> Iterator[Iterate]:

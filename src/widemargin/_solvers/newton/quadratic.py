@@ -5,6 +5,7 @@ weights: by a factorisation if the Hessian is at hand, and otherwise by conjugat
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -143,7 +144,7 @@ class ByColumns:
         """Tell whether it got there."""
         enough, last, random = 0.0, np.inf, np.random.default_rng(0)  # In a fixed order, sweeps can be far slower.
         for _ in range(_SWEEPS_PER_STEP * _MAX_STEPS):
-            gain = self._sweep(random.permutation(self.all))
+            gain = self._sweep(random.permutation(self.all), limits)
             enough = enough or accuracy**2 * gain
             if gain <= enough or limits.out_of_time():
                 return True
@@ -155,9 +156,9 @@ class ByColumns:
             last = gain
         return False
 
-    def _sweep(self, order: Indices) -> float:
+    def _sweep(self, order: Indices, limits: Limits) -> float:
         state, self.passes = (self.weights, self.probability, self.change, self.mean), self.passes + 1
-        parts = slices_of(len(order), self.batch)
+        parts = takewhile(lambda _: not limits.is_overdue(), slices_of(len(order), self.batch))
         return sum(
             _sweep_columns(*self.layout, order[part], *state, self.diagonal, *self.model[1:], self.x) for part in parts
         )
