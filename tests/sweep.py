@@ -49,7 +49,7 @@ def draw(seed):
 def whole(values):
     """As integers over one denominator, whose arithmetic is far quicker than that of fractions."""
     fractions = exact(values)
-    denominator = max(each.denominator for each in fractions.flat)
+    denominator = max((each.denominator for each in fractions.flat), default=1)
     return np.frompyfunc(int, 1, 1)(fractions * denominator), denominator
 
 

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from tests.judges import P, Y, assert_certified, blobs, linear_bounds, noisy_classes
+from tests.solvers.engines import recorded
 from widemargin import SVC, LinearSVC
 from widemargin._core import limits
 
@@ -176,10 +177,10 @@ def test_bad_parameters_are_named(parameter):
 
 @pytest.mark.parametrize("settings", [{}, {"loss": "hinge"}, {"penalty": "l1"}])
 @pytest.mark.parametrize("grace", [1e3, 0])
-def test_classes_that_come_up_long_after_the_deadline_are_only_measured(settings, grace, used, monkeypatch):
+def test_classes_that_come_up_long_after_the_deadline_are_only_measured(settings, grace, monkeypatch):
     monkeypatch.setattr(limits, "_GRACE", grace)
     X, y = blobs([40] * 5, 3)
-    with pytest.warns(ConvergenceWarning, match="max_time"):
+    with pytest.warns(ConvergenceWarning, match="max_time"), recorded() as used:
         model = LinearSVC(max_time=1e-9, **settings).fit(X, y)
     assert (used == ["standing_still"] * 5) == (not grace)
     slack = np.maximum(0, 1 - np.where(y[:, None] == model.classes_, 1, -1) * model.decision_function(X))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin._core.blas import add_squares
-from widemargin._core.compiled import WORK_PER_CALL, compiled
+from widemargin._core.compiled import WORK_PER_CALL, compiled, inlined
 from widemargin._core.threads import even_slices, in_parallel, lazy, slices_of
 from widemargin._core.types import TINY, Floats, Indices, Mask
 from widemargin._operators import Operator
@@ -158,13 +158,24 @@ def _diagonal(weights: Floats, out: Floats) -> None:
             out[i, c] = weights[i, c] * (rest / (largest + others + TINY))
 
 
+@inlined
+def _heaviest(weights: Floats) -> int:
+    """Changes are measured from this class's. Otherwise its weight would magnify the rounding of their mean."""
+    top, most = 0, weights[0]
+    for c in range(1, len(weights)):
+        if weights[c] > most:
+            top, most = c, weights[c]
+    return top
+
+
 @compiled
 def _respond(weights: Floats, intercepts: Floats, change: Floats, totals: Floats) -> None:
     """Replace changes of the scores, which lack their intercepts, by those of the slopes."""
     for i in range(len(change)):
-        mean, mass = 0.0, TINY
+        mean, mass, top = 0.0, TINY, _heaviest(weights[i])
+        level = change[i, top] + intercepts[top]
         for c in range(len(totals)):
-            change[i, c] += intercepts[c]
+            change[i, c] = 0.0 if c == top else change[i, c] + intercepts[c] - level
             mean, mass = mean + weights[i, c] * change[i, c], mass + weights[i, c]
         for c in range(len(totals)):
             change[i, c] = weights[i, c] * (change[i, c] - mean / mass)
@@ -178,11 +189,12 @@ def _add_product(
     """Each row is read once, and only for the classes that have weight."""
     last = direction.shape[1] - 1
     for i in range(len(index)):
-        mean = mass = 0.0
         for c in range(len(direction)):
-            if weights[i, c] > 0:
-                change[c] = row_dot(storage, index[i], direction[c]) + direction[c, last]
-                mean, mass = mean + weights[i, c] * change[c], mass + weights[i, c]
+            change[c] = row_dot(storage, index[i], direction[c]) + direction[c, last] if weights[i, c] > 0 else 0.0
+        mean, mass, level = 0.0, TINY, change[_heaviest(weights[i])]
+        for c in range(len(direction)):
+            change[c] -= level
+            mean, mass = mean + weights[i, c] * change[c], mass + weights[i, c]
         for c in range(len(direction)):
             if weights[i, c] > 0:
                 factor = weights[i, c] * (change[c] - mean / mass)

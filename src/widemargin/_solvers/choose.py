@@ -64,8 +64,8 @@ _PASSES_PER_FACTOR, _CHEAP_FACTOR = 12, 3e5
 # A piecewise loss has Newton's method for so many passes. After that it is so stiff that it needs its kinks rounded.
 # Where a Hessian is too dear to factor, so are the rounds that would follow, and it has so many times as long.
 _PIECEWISE_PASSES, _ITERATED_PASSES = 100, 5
-# The interior-point method takes over after this share of its own cost.
-_SHARE_OF_INTERIOR = 0.25
+# The interior-point method takes over after this share of its own cost, and under L1 on stiff text so much sooner.
+_SHARE_OF_INTERIOR, _SOONER = 0.25, 4
 # Under Crammer and Singer's loss it needs fewer factorisations than the augmented Lagrangian, but more passes.
 # It comes first from so many parameters on, unless there are so many rows for each.
 _MANY_PARAMETERS, _ROWS_PER_PARAMETER = 200, 8
@@ -181,9 +181,13 @@ def _is_nearly_square_program(problem: Problem[Any]) -> bool:
 
     Conjugate gradients crawl on those, and the augmented Lagrangian would need too many factorisations.
     """
-    rows, loss = problem.rows, problem.loss
-    is_stiff = _STIFF < loss.cap * problem.median_square < math.inf
-    return is_stiff and not rows.is_dense and _MANY_COLUMNS < rows.n_columns < min(len(rows) / 2, MOST_FACTORED)
+    is_square = _MANY_COLUMNS < problem.rows.n_columns < min(len(problem.rows) / 2, MOST_FACTORED)
+    return is_square and problem.loss.is_capped and _is_stiff_text(problem)
+
+
+def _is_stiff_text(problem: Problem[Any]) -> bool:
+    is_stiff = _STIFF < problem.loss.C * problem.median_square < math.inf
+    return is_stiff and _is_piecewise(problem) and not problem.rows.is_dense
 
 
 def _is_small(problem: Problem[Any]) -> bool:
@@ -200,7 +204,7 @@ def _interior(problem: Problem[Any]) -> list[Stage]:
 def _under_l1(problem: Problem[Any]) -> list[Stage]:
     """Or under bounds. Nearly separable classes make it almost a linear program, and working sets crawl on that."""
     interior, last = _interior(problem), Stage(partial(working_sets, problem, math.inf))
-    allowance = _SHARE_OF_INTERIOR * interior_cost(problem)
+    allowance = _SHARE_OF_INTERIOR * interior_cost(problem) / (_SOONER if _is_stiff_text(problem) else 1)
     return [Stage(partial(working_sets, problem, allowance)), *interior, last] if interior else [last]
 
 

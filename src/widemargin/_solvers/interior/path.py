@@ -33,24 +33,30 @@ _ROUNDING, _SHORT, _MOST_SHORT = 1e-15, 0.02, 8
 # The judge is asked once the running gap is this share of the aim. That gap leaves out the error of the linear solves,
 # and the last step, which is cheap beside the rest, settles which weights are zero.
 _SHARE_OF_AIM = 0.05
+# The error of a linear solve may cost this share of the present gap.
+_SHARE_FOR_SOLVES = 0.1
 
 
 def interior_point(problem: Problem[Any], goal: Goal, start: Candidate | None) -> Iterator[Iterate]:
-    """It cannot use a start, and only its last steps are any good. So the judge sees the start too."""
-    path, n_short = _Path(problem, goal.limits), 0
+    """It cannot use a start, and only its last steps are any good. So the judge sees the start too.
+
+    Rounding spoils the steps all at once, so it also sees the one before.
+    """
+    path, n_short, latest = _Path(problem, goal.limits), 0, list[Candidate]()
     for _ in range(_MAX_STEPS):
         length = path.step()
         n_short = n_short + 1 if length < _SHORT else 0
         if not (path.gap > 0 and n_short < _MOST_SHORT):
             return
-        candidates = partial(_candidates, path.candidate(), start, path.gap)
+        latest = [path.candidate(), *latest[:1]]
+        candidates = partial(_candidates, latest, start, path.gap)
         yield Iterate(math.inf, min(path.gap / _SHARE_OF_AIM, 1.0), candidates, _SHARE_OF_ROUND, is_advancing=True)
         if path.gap < _ROUNDING:
             return
 
 
-def _candidates(own: Candidate, start: Candidate | None, gap: float) -> list[Candidate]:
-    return [own] if start is None else [own, start] if gap < _SHORT else [start, own]
+def _candidates(own: list[Candidate], start: Candidate | None, gap: float) -> list[Candidate]:
+    return own if start is None else [*own, start] if gap < _SHORT else [start, own[0]]
 
 
 class _Path:
@@ -82,21 +88,22 @@ class _Path:
         self.system.renew(claims.linearised(problem.scores(self.theta[:-1], self.theta[-1])), ridge)
         descent = -problem.ridge * self.theta
         descent[self.is_priced] -= (rooms[1] - rooms[0]) / 2
+        products = [x * z for x, z in pairs]
+        total = sum(float(each.sum()) for each in products)
 
         def towards(of_parts: Floats, of_claims: Floats) -> tuple[Floats, list[tuple[Floats, Floats]]]:
             """From the wanted change in the products, to the moves of the parameters and of each pair."""
             drift, beta = of_parts[0] / rooms[0] - of_parts[1] / rooms[1], claims.drifted(of_claims)
             right = descent + np.vstack([problem.rows.combine(beta), beta.sum(axis=0)])
             right[self.is_priced] += drift / ease
-            move = self.system.solve(right)
+            move = self.system.solve(right, _SHARE_FOR_SOLVES * total)
             rise = (move[self.is_priced] - drift) / ease
             of_rooms = np.array([-rise, rise])
             of_weights = (of_parts - parts * of_rooms) / rooms, of_rooms
             return move, [of_weights, claims.moves(problem.scores(move[:-1], move[-1]), of_claims)]
 
-        products = [x * z for x, z in pairs]
         _, moves = towards(*(-each for each in products))
-        length, total = _room(pairs, moves), sum(float(each.sum()) for each in products)
+        length = _room(pairs, moves)
         reached = sum(float(each.sum()) for each in _products(pairs, moves, length))
         target = (reached / total) ** 3 * total / sum(each.size for each in products)
         wanted = [target - own - dx * dz for own, (dx, dz) in zip(products, moves, strict=True)]

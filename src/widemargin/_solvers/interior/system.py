@@ -109,9 +109,16 @@ class System:
         )
         self._of_product = 2 * self.rows.size * passes_for(k) + sum(order**2 for order in orders) / 3
 
-    def solve(self, right: Floats) -> Floats:
+    def solve(self, right: Floats, allowance: float) -> Floats:
+        """The residual stays in the multipliers, and may cost their objective no more than `allowance`."""
         self._solves += 1
-        return conjugate_gradients(self._times, right, self._precondition, _ACCURACY, self.limits, _MAX_STEPS)
+        prices = self.may_move / (np.where(self._ridge > 0, self._ridge, self.diagonal) + TINY)
+
+        def is_tolerable(residual: Floats) -> bool:
+            return bool(np.vdot(residual, prices * residual) <= allowance)
+
+        given = self._times, right, self._precondition
+        return conjugate_gradients(*given, _ACCURACY, self.limits, _MAX_STEPS, is_tolerable)
 
     def _times(self, direction: Floats) -> Floats:
         self._work += self._of_product

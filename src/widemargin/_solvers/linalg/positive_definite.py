@@ -53,8 +53,9 @@ def conjugate_gradients(
     tol: float,
     limits: Limits,
     max_steps: int = _MAX_CONJUGATE_STEPS,
+    is_tolerable: Callable[[Floats], bool] = lambda _: True,
 ) -> Floats:
-    """Solve a positive definite system until the preconditioned residual has shrunk by the factor `tol`."""
+    """Solve a positive definite system until the residual is tolerable and, preconditioned, has shrunk by `tol`."""
     solution, residual = np.zeros(right.shape), right.copy()
     direction = np.array(precondition(residual))
     size = float(np.vdot(residual, direction))
@@ -67,7 +68,7 @@ def conjugate_gradients(
         _advance(size / curvature, direction.ravel(), image.ravel(), solution.ravel(), residual.ravel())
         improved = precondition(residual)
         size, previous = float(np.vdot(residual, improved)), size
-        if size <= goal or limits.out_of_time():
+        if (size <= goal and is_tolerable(residual)) or limits.out_of_time():
             break
         direction *= size / previous
         direction += improved
