@@ -24,6 +24,11 @@ def test_messy_tables_end_with_a_true_proof(seed):
     assert messy_sweep.outcome(messy_sweep.draw(seed + 100)) in ("optimal", "refused", "no direction")
 
 
+@pytest.mark.parametrize("seed", [500803, 501347, 501415])
+def test_rounding_the_intercept_of_unix_times_does_not_spoil_the_proof(seed):
+    assert messy_sweep.outcome(messy_sweep.draw(seed)) == "optimal"
+
+
 @pytest.mark.parametrize("cell", [999_999, -999_999_999])
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize(

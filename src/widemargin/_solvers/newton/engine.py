@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin._core.types import Floats
 from widemargin._problems.margin_loss import MarginLoss, balance_exactly
-from widemargin._problems.passes import Point
+from widemargin._problems.passes import Point, evaluate
 from widemargin._problems.problem import Linear, Problem
 from widemargin._problems.tally import Slopes
 from widemargin._solvers.newton.steps import Curvature, gap_from_gradient, newton_steps
@@ -71,15 +71,29 @@ def _at_zero(problem: Problem[Any]) -> float:
     return float(problem.loss.take(slice(1)).at(np.zeros(1))[0, 0] / problem.loss.weight[0] * problem.total_weight)
 
 
-def _candidates(problem: Linear, point: Point) -> list[Candidate]:
+def _candidates(problem: Linear, point: Point) -> Iterator[Candidate]:
+    """Under a large offset, rounding the intercept moves the model's own slopes. The engine's are from before that."""
     loss, is_free = problem.loss, problem.penalty.has_free_intercept
     if not (isinstance(loss, MarginLoss) and problem.penalty.is_ridge and len(point.multipliers)):
         scales = loss.balancing_scales(point.flows) if is_free and point.flows is not None else None
-        return [Candidate(point.theta, Slopes(scales))]
+        yield Candidate(point.theta, Slopes(scales))
+        if isinstance(problem, Problem) and is_free and point.theta.dtype == np.float64:
+            beta = balanced_multipliers(problem, evaluate(problem, point.theta, keeps_multipliers=True))[1]
+            yield Candidate(point.theta, beta if loss.n_scores > 1 else beta[:, 0])
+        return
     beta = loss.balanced(point.multipliers) if is_free else point.multipliers
     if is_free:
         balance_exactly(beta, loss.weight, loss.cap)
-    return [Candidate(point.theta, beta)]
+    yield Candidate(point.theta, beta)
+
+
+def balanced_multipliers(problem: Problem[Any], point: Point) -> tuple[Floats, Floats]:
+    """The factors that make the point's multipliers sum to zero, if they must; and the result, as a matrix."""
+    loss, beta = problem.loss, point.multipliers.reshape(len(problem.rows), -1)
+    if not problem.penalty.has_free_intercept:
+        return np.ones(max(loss.n_scores, 2)), beta
+    scales = loss.balancing_scales(point.flows) if loss.n_scores == 1 else loss.scales_for(beta)
+    return (scales, loss.scaled(beta, scales)) if scales.any() else (np.ones(len(scales)), beta)
 
 
 def _first_guess(problem: Linear, kind: type[Curvature], goal: Goal) -> Floats:

@@ -15,7 +15,7 @@ from widemargin._core.types import Floats, Indices, Mask
 from widemargin._problems.passes import Point, evaluate
 from widemargin._problems.problem import Problem
 from widemargin._problems.tally import Slopes
-from widemargin._solvers.newton.engine import constant_model, feasible
+from widemargin._solvers.newton.engine import balanced_multipliers, constant_model, feasible
 from widemargin._solvers.newton.proximal import Experience, Proximal
 from widemargin._solvers.newton.steps import gap_from_gradient, newton_steps
 from widemargin._solvers.records import SMALL_PROBLEM, Candidate, Goal, Iterate
@@ -64,7 +64,7 @@ def working_sets(problem: Problem[Any], allowance: float, goal: Goal, start: Can
         theta = theta.copy()
         theta[kept] = point.theta
 
-        scales, beta = _balanced(problem, point)
+        scales, beta = balanced_multipliers(problem, point)
         slopes = np.vstack([problem.rows.combine(beta), beta.sum(axis=0)])
         gap, shrinkage = gap_from_gradient(problem, theta, problem.ridge * theta - slopes, point.value)
         is_settled = is_solved and not ((np.abs(slopes) > problem.prices.l1) & ~is_chosen).any()
@@ -79,7 +79,7 @@ def working_sets(problem: Problem[Any], allowance: float, goal: Goal, start: Can
 
 
 def _candidates(theta: Floats, scales: Floats, beta: Floats, shrinkage: float) -> Iterator[Candidate]:
-    """Under a large offset, rounding the intercept moves the model's own slopes. The engine's are from before that."""
+    """The model's own slopes, and then the engine's, as Newton's method offers them."""
     yield Candidate(theta, Slopes(shrinkage * scales))
     yield Candidate(theta, shrinkage * (beta if theta.shape[1] > 1 else beta[:, 0]))
 
@@ -95,15 +95,6 @@ def _solved(curvature: Proximal, point: Point, share: float) -> tuple[Point, boo
         if is_enough or curvature.past.allowance < 0 or curvature.goal.limits.out_of_time():
             return point, False
     return point, True
-
-
-def _balanced(problem: Problem[Any], point: Point) -> tuple[Floats, Floats]:
-    """The factors that make the point's multipliers sum to zero, if they must; and the result, as a matrix."""
-    loss, beta = problem.loss, point.multipliers.reshape(len(problem.rows), -1)
-    if not problem.penalty.has_free_intercept:
-        return np.ones(max(loss.n_scores, 2)), beta
-    scales = loss.balancing_scales(point.flows) if loss.n_scores == 1 else loss.scales_for(beta)
-    return (scales, loss.scaled(beta, scales)) if scales.any() else (np.ones(len(scales)), beta)
 
 
 def _chosen(problem: Problem[Any], theta: Floats, slopes: Floats, is_warm: bool) -> tuple[Mask, float]:
