@@ -220,7 +220,7 @@ def test_an_imported_class_without_weight_is_never_predicted(real, data, label):
 def test_cross_validation_with_b_predicts_the_most_probable_class(real, command, monkeypatch):
     """The probabilities seldom contradict the vote, so they are turned round here."""
     plain = command("svm-train", "-q", "-v", 3, "two").out
-    monkeypatch.setattr("widemargin._cli.svm_predict.expit", lambda z: (z < 0) * 1.0)
+    monkeypatch.setattr("widemargin._cli.libsvm.svm_predict.expit", lambda z: (z < 0) * 1.0)
     turned = command("svm-train", "-q", "-v", 3, "-b", 1, "two").out
     assert float(plain.split()[-1][:-1]) > 70 > 30 > float(turned.split()[-1][:-1])
 

@@ -17,9 +17,9 @@ from python_calamine import CalamineWorkbook
 
 import widemargin as wm
 from tests.tables.test_tables import write_parquet
+from widemargin._cli.fit.streamed import streamed_dataset
+from widemargin._cli.reading.sources import opened
 from widemargin._cli.settings import Reading, Roles
-from widemargin._cli.sources import opened
-from widemargin._cli.streamed import streamed_dataset
 from widemargin._tables import delimited
 from widemargin._tables.layout import TableOptions
 from widemargin._tables.parquet import parquet_tables

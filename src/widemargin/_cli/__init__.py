@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from widemargin._cli.interrupts import exit_on_signals
-from widemargin._cli.libsvm_flags import parse_flags
+from widemargin._cli.libsvm.flags import parse_flags
 from widemargin._cli.output import ExitCode, complain, escape_what_cannot_be_shown, issued_warnings, with_flags
 from widemargin._cli.settings import LIBSVM_TOOLS
 
@@ -39,7 +39,7 @@ def main() -> None:
 def _dispatch(arguments: list[str]) -> None:
     if arguments and arguments[0] in LIBSVM_TOOLS:  # Their flags follow LIBSVM's rules, not Typer's.
         flags, name = parse_flags(arguments[0], arguments[1:]), arguments[0].replace("-", "_")
-        getattr(import_module(f"widemargin._cli.{name}"), name)(flags)
+        getattr(import_module(f"widemargin._cli.libsvm.{name}"), name)(flags)
     else:
         from widemargin._cli.app import app
 

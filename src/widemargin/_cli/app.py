@@ -76,11 +76,11 @@ Weight = Annotated[str | None, Option(metavar="COLUMN", help="A column of row we
 Drop = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
 Keep = Annotated[list[str] | None, Option(metavar="COLUMN", help="Use a column that would be left out. Repeatable.")]
 Text = Annotated[list[str] | None, Option(metavar="COLUMN", help="Read a column as categories. Repeatable.")]
+Words = Annotated[list[str] | None, Option(metavar="COLUMN", help="Learn from the words of free text. Repeatable.")]
+Missing = Annotated[list[str] | None, Option(metavar="CELL", help="A word or number for no value. Repeatable.")]
 Encode = Annotated[bool, Option(help="One-hot encode text columns, or leave them out.")]
 Impute = Annotated[bool, Option(help="Fill missing numbers with the mean, or refuse them.")]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="The text's encoding, if not UTF-8, UTF-16 or Windows-1252.")
-]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="The text's encoding. Default: found from the content.")]
 Delimiter = Annotated[str | None, Option(metavar="CHAR", callback=_delimiter, help="The separator of cells.")]
 Decimal = Annotated[str | None, Option(metavar="CHAR", callback=_decimal, help="The decimal mark, . or ,")]
 Skip = Annotated[int, Option(metavar="N", min=0, max=10**9, help="Lines to skip at the top.", show_default=False)]
@@ -156,6 +156,7 @@ def fit(
     drop: Drop = None,
     keep: Keep = None,
     text: Text = None,
+    words: Words = None,
     scale: Annotated[
         bool | None, Option(help="Standardise numbers. Default: in tables only.", show_default=False)
     ] = None,
@@ -167,6 +168,7 @@ def fit(
     skip: Skip = 0,
     header: Header = None,
     sheet: Sheet = None,
+    missing: Missing = None,
     as_json: Json = False,
 ) -> None:
     """Fit a model, certify it, and save it.
@@ -180,18 +182,30 @@ def fit(
       widemargin fit genes.csv --target tumour --penalty l1
       widemargin fit wine.csv --target quality --model svr --kernel rbf -o wine.wm
     """
-    from widemargin._cli.fit import run_fit
+    from widemargin._cli.fit.command import run_fit
 
     parameters = {"kernel": kernel, "C": C, "gamma": gamma, "degree": degree, "coef0": coef0, "epsilon": epsilon}
     parameters |= {"nu": nu, "n_components": components, "tol": tol, "max_iter": max_iter, "max_time": max_time}
     parameters |= {"n_jobs": jobs, "class_weight": "balanced" if balanced else None, "probability": probability or None}
     parameters |= {"penalty": penalty, "l1_ratio": l1_ratio}
     roles = Roles(
-        target, weight, drop or [], keep or [], text or [], encode, impute, scale, multilabel, group, time, case or []
+        target,
+        weight,
+        drop or [],
+        keep or [],
+        text or [],
+        encode,
+        impute,
+        scale,
+        multilabel,
+        group,
+        time,
+        case or [],
+        words or [],
     )
     given = {name: value for name, value in parameters.items() if value is not None}
     run_fit(
-        Reading(data, encoding, delimiter, decimal, skip, header, sheet),
+        Reading(data, encoding, delimiter, decimal, skip, header, sheet, missing or []),
         roles,
         model,
         given,
@@ -227,6 +241,7 @@ def predict(
     skip: Skip = 0,
     header: Header = None,
     sheet: Sheet = None,
+    missing: Missing = None,
     as_json: Json = False,
 ) -> None:
     """Write a prediction for each row, and score them if the target is there.
@@ -236,10 +251,12 @@ def predict(
       widemargin predict model.wm new.csv -o labels.csv
       cat new.csv | widemargin predict model.wm - --scores
     """
-    from widemargin._cli.predict import run_predict
+    from widemargin._cli.predict.command import run_predict
 
     wanted = Wanted(scores, probabilities, explain, identifiers or [], threshold)
-    run_predict(model, Reading(data, encoding, delimiter, decimal, skip, header, sheet), output, wanted, as_json)
+    run_predict(
+        model, Reading(data, encoding, delimiter, decimal, skip, header, sheet, missing or []), output, wanted, as_json
+    )
 
 
 @app.command()
@@ -251,6 +268,7 @@ def check(
     drop: Drop = None,
     keep: Keep = None,
     text: Text = None,
+    words: Words = None,
     encode: Encode = True,
     impute: Impute = True,
     encoding: Encoding = None,
@@ -259,6 +277,7 @@ def check(
     skip: Skip = 0,
     header: Header = None,
     sheet: Sheet = None,
+    missing: Missing = None,
     as_json: Json = False,
 ) -> None:
     """Tell whether a hyperplane can separate the classes, with a proof either way.
@@ -269,8 +288,8 @@ def check(
     """
     from widemargin._cli.check import run_check
 
-    roles = Roles(target, weight, drop or [], keep or [], text or [], encode, impute, scale=False)
-    run_check(Reading(data, encoding, delimiter, decimal, skip, header, sheet), roles, max_time, as_json)
+    roles = Roles(target, weight, drop or [], keep or [], text or [], encode, impute, scale=False, words=words or [])
+    run_check(Reading(data, encoding, delimiter, decimal, skip, header, sheet, missing or []), roles, max_time, as_json)
 
 
 @app.command()

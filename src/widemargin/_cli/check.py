@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 import widemargin
-from widemargin._cli.datasets import Dataset, read_dataset, spelled
 from widemargin._cli.output import print_fields, print_json
+from widemargin._cli.reading.datasets import Dataset, read_dataset, spelled
+from widemargin._cli.reading.sources import opened
 from widemargin._cli.settings import Reading, Roles
-from widemargin._cli.sources import opened
 from widemargin._core.types import Indices
 
 _MEANINGS = {

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from sklearn.datasets import load_breast_cancer
 
-from widemargin._cli.fit import run_fit
-from widemargin._cli.predict import run_predict
+from widemargin._cli.fit.command import run_fit
+from widemargin._cli.predict.command import run_predict
 from widemargin._cli.settings import Reading, Roles, Wanted
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._cli.datasets import spelled
 from widemargin._cli.output import check_outputs, print_fields, print_json
+from widemargin._cli.reading.datasets import spelled
 from widemargin._core.errors import warn
 from widemargin._estimators.linear_svm import LinearSVC, LinearSVR
 from widemargin._exports.c_header import write_c
@@ -31,6 +31,8 @@ def run_export(path: Path, output: Path, form: str | None, name: str | None, dty
     model, notes = read_model(path)
     plan = replace(Plan.of(model), threshold=notes.get("threshold"))
     classes = None if plan.model.classes is None else np.asarray(plan.model.classes).tolist()
+    if classes and "priors" in notes:
+        plan = replace(plan, handicaps=-np.log([notes["priors"][label] for label in classes]))
     summary: dict[str, Any] = {"saved": output, "format": form, "inputs": plan.input_names}
     if form == "onnx":
         try:
@@ -76,6 +78,8 @@ def _for_text_format(plan: Plan, form: str) -> Any:
             f"{form.upper()}'s format holds no threshold, so its labels will differ from predict's. "
             f"Compare the second class's probability with {plan.threshold:.3g}, or export ONNX or C."
         )
+    if plan.handicaps is not None:
+        warn(f"{form.upper()}'s format cannot favour rare classes, so its labels will differ from predict's.")
     if form == "liblinear" and hasattr(final, "kernel"):
         final, model = _without_kernel(model)
     final._model = model

@@ -43,6 +43,7 @@ class Reading:
     skip: int = 0
     header: bool | None = None
     sheet: str | None = None
+    missing: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,7 @@ class Roles:
     group: str | None = None
     time: str | None = None
     case: list[str] = field(default_factory=list)
+    words: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

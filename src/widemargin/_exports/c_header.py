@@ -295,6 +295,9 @@ class _Header:
         name, real, model = self.name, self.real, self.model
         count, source = model.n_classes if model.n_classes > 2 else 1, "votes" if model.has_pairs else "hyperplanes"
         best = f"int best = 0;\nfor (int c = 1; c < {count}; c++) best = out[c] > out[best] ? c : best;\nreturn best;"
+        if self.plan.handicaps is not None:
+            handicaps = self._array("handicaps", self.plan.handicaps)
+            best = f"for (int c = 0; c < {count}; c++) out[c] += {handicaps}[c];\n{best}"
         ending = {Rule.VALUE: "return out[0];", Rule.NOVELTY: "return out[0] >= 0 ? 1 : -1;"}
         lines = [
             f"{real} out[{count}];\n{name}_{source}(x, out);",

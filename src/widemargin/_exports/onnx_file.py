@@ -123,6 +123,8 @@ def _answers(plan: Plan, rows: Array) -> dict[str, Array]:
             answers["probabilities"] = final.predict_proba(X)
         if plan.threshold is not None:
             answers["label"] = final.classes_[1 * (answers["probabilities"][:, 1] > plan.threshold)]
+        if plan.handicaps is not None:
+            answers["label"] = final.classes_[(answers["scores"] + plan.handicaps).argmax(axis=1)]
         return answers
 
 
@@ -144,7 +146,8 @@ def _check(plan: Plan, rows: Array, found: dict[str, Array], expected: dict[str,
     is_clear = np.full(len(rows), True) if "value" in expected else (np.abs(scores) > allowed).all(axis=1)
     is_clear &= plan.threshold is None or (np.abs(scores - plan.cut) > allowed).all(axis=1)
     if model.n_classes > 2 and not model.has_labels:
-        leads = np.diff(np.sort(model.decision(scores), axis=1)[:, -2:])[:, 0] > 2 * allowed
+        decision = model.decision(scores) + (0 if plan.handicaps is None else plan.handicaps)
+        leads = np.diff(np.sort(decision, axis=1)[:, -2:])[:, 0] > 2 * allowed
         is_clear = is_clear & leads if model.has_pairs else leads
     for name, values in expected.items():
         if name == "label":

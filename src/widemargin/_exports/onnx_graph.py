@@ -102,7 +102,9 @@ def outputs_of(plan: Plan, graph: Graph, rows: str, stops: bool = False) -> dict
     elif model.has_labels or model.has_two_classes:
         winner = _ones_where(graph, "Greater", scores, plan.cut)
     else:
-        winner = graph("ArgMax", decision, axis=1, keepdims=1)
+        winner = graph(
+            "ArgMax", decision if plan.handicaps is None else graph("Add", decision, plan.handicaps), axis=1, keepdims=1
+        )
     labels = labels_of(plan)
     winner, shown = marked(winner, np.int64(len(labels))), marked(decision if plan.shows_votes else scores)
     outputs = {

@@ -60,6 +60,8 @@ class Plan:
     encoder: TableEncoder | None
     # The probability above which the second of two classes is named, where the command has chosen one.
     threshold: float | None = None
+    # Of three or more classes, what is added to each one's score before the largest is named.
+    handicaps: Floats | None = None
 
     @classmethod
     def of(cls, model: Any) -> Self:
@@ -228,7 +230,9 @@ def flattened(model: Any) -> list[Any]:
 
 
 def _steps_of_table(encoder: TableEncoder) -> list[Step]:
-    indicators = np.zeros(sum(map(len, encoder.categories_)))
+    if encoder.words:
+        raise ValueError(f"Column {encoder.words[0]!r} is free text, whose words an export cannot weigh.")
+    indicators = np.zeros(len(encoder.outputs()) - len(encoder.fill_))
     scale = Scale(np.r_[encoder.mean_, indicators], np.r_[1 / encoder.scale_, indicators + 1])
     return [Fill(np.r_[encoder.fill_, indicators]), scale] if encoder.impute else [scale]
 

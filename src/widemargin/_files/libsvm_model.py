@@ -1,5 +1,6 @@
 """LIBSVM's model files."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,9 @@ from widemargin._estimators.svr import SVR, NuSVR
 from widemargin._files.libsvm_parser import MAX_INDEX
 from widemargin._files.libsvm_text import feature_texts, parse_rows
 from widemargin._files.model_header import Header
+from widemargin._models.dual_table import pairs_of
 from widemargin._models.links import Link
+from widemargin._models.model import Model
 from widemargin._operators.kernels.functions import Kernel
 from widemargin._operators.wide_rows import columns_at, spread, used_columns
 
@@ -69,8 +72,9 @@ class LibsvmModel:
         fitted = model._model
         if model.kernel not in KERNELS.values() or fitted.landmarks is not None:
             raise ValueError(f"LIBSVM has only the exact kernels {', '.join(KERNELS)}.")
-        if fitted.support_vectors is None:
-            raise ValueError("LIBSVM's format needs the support vectors, which a fit on blocks does not keep.")
+        if fitted.support_vectors is None and fitted.kernel is None:
+            model = copy(model)
+            model._model = fitted = _with_normals_as_vectors(fitted)
         if model.kernel == "precomputed":
             vectors = sp.csr_matrix(model.support_[:, None] + 1.0)
         elif indices is None:
@@ -218,6 +222,15 @@ class LibsvmModel:
             file.write(Header.text({word: value for word, value in fields.items() if value is not None}, "SV").encode())
             for coefficients, row in zip(self.coefficients.T.tolist(), feature_texts(self.vectors, 0), strict=True):
                 file.write(f"{' '.join(map(repr, coefficients))} {row} \n".encode())
+
+
+def _with_normals_as_vectors(model: Model) -> Model:
+    """A linear model that holds no rows. Each hyperplane's normal is a vector of its first class, with multiplier 1."""
+    first, second = pairs_of(max(model.n_classes, 2))
+    multipliers, places = np.zeros((second.max(), len(first))), np.arange(len(first))
+    multipliers[second - 1, places] = 1
+    counts = np.bincount(first, minlength=model.n_classes)
+    return replace(model, support=places, multipliers=multipliers, support_counts=counts, support_vectors=model.normals)
 
 
 def _sign(labels: Array | None) -> float:

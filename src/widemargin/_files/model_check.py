@@ -5,7 +5,7 @@ appears in one estimator. A name that ends in "?" may be absent or None.
 """
 
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -270,14 +270,22 @@ def _check_encoder(parts: _Parts) -> None:
     parts.match_one("names", np.array(names, dtype=object), "text features")
     parts.match_one("is_text", np.array(is_text), "any features")
     parts.require(all(map(FLAG.accepts, is_text)), "is_text must hold True or False")
+    words, vocabularies, idfs = (parts.get(name) or [] for name in ("words", "vocabularies_", "idfs_"))
     parts.require(
         _is_list_of(categories, list)
-        and len(categories) == sum(is_text)
+        and len(categories) + len(words) == sum(is_text)
         and all(_is_list_of(known, str) and len(set(known)) == len(known) > 0 for known in categories),
         "categories_ must list the distinct categories of each text column",
     )
-    parts.lengths["numbers"] = len(names) - len(categories)
-    parts.lengths["outputs"] = parts.lengths["numbers"] + sum(map(len, categories))
+    texts = {name for name, is_one in zip(names, is_text, strict=True) if is_one}
+    parts.require(len(texts.intersection(words)) == len(words) == len(vocabularies), "words must name text columns")
+    for place, (vocabulary, idf) in enumerate(zip(vocabularies, idfs, strict=True)):
+        parts.match_one("a vocabulary", np.array(sorted(set(vocabulary)), dtype=object), f"text words{place}")
+        parts.match_one("its IDF", idf, f"real words{place}")
+    parts.lengths["numbers"], flagged = len(names) - sum(is_text), parts.model.flagged
+    parts.require(set(flagged) <= set(range(parts.lengths["numbers"])), "gaps_ must number numeric columns")
+    parts.require(_maps_to_numbers(parts.get("placeholders") or {}), "placeholders must list each column's numbers")
+    parts.lengths["outputs"] = len(parts.model.outputs())
     parts.follow({"impute": FLAG})
     parts.require(np.count_nonzero(parts.get("scale_")) == parts.lengths["numbers"], "scale_ must not be zero")
 
@@ -319,12 +327,20 @@ def _maps_to(kind: Any) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, dict) and _is_list_of(list(value.values()), kind)
 
 
+def _maps_to_numbers(value: Any) -> bool:
+    return isinstance(value, dict) and all(_is_list_of(each, Real) for each in value.values())
+
+
 _HABITS: dict[str, Callable[[Any], bool]] = {
     "decimal": lambda value: value in (None, ".", ","),
     "encoding": lambda value: isinstance(value, str | None),
     "marks": lambda value: _maps_to(str)(value) and set(value.values()) <= {".", ","},
     "units": _maps_to(str),
     "sizes": _maps_to(float),
+    "floors": _maps_to(float),
+    "ranges": lambda value: _maps_to_numbers(value) and all(len(ends) == 2 for ends in value.values()),
+    "missing": lambda value: _is_list_of(value, str),
+    "twins": lambda value: _is_list_of(value, str),
 }
 
 
@@ -336,11 +352,12 @@ def check_notes(notes: Any) -> None:
         "spellings": lambda value: isinstance(value, dict) and _is_list_of(list(value.values()), str),
         "habits": lambda value: (
             isinstance(value, dict)
-            and value.keys() == _HABITS.keys()
+            and {"sizes"} <= value.keys() <= _HABITS.keys()
             and all(_HABITS[name](each) for name, each in value.items())
         ),
         "blank": lambda value: isinstance(value, str | None),
         "threshold": lambda value: isinstance(value, float) and 0 < value < 1,
+        "priors": lambda value: _maps_to(float)(value) and all(0 < share <= 1 for share in value.values()),
         "headerless": lambda value: value is None or (_is_list_of(value, str) and "target" in notes),
     }
     if not isinstance(notes, dict):

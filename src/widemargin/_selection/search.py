@@ -304,6 +304,7 @@ class PathSearchCV(GridSearchCV):
         scores = results[f"mean_test_{metric}"]
         if second and (other := second.given(table, self._run)):
             metric, table = other
+        self._deciding_table = table
         means, prefix = fold_means(table), final_step(self.estimator)[0]
         deciding = {"params": candidates, f"mean_test_{metric}": means}
         for advice in edge_advice(deciding, metric, prefix, ties_count=self.param_grid is not None):

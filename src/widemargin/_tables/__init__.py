@@ -1,1 +1,1 @@
-"""Reading users' tables: CSV, TSV and Parquet."""
+"""Reading users' tables: CSV, TSV, workbooks and Parquet."""

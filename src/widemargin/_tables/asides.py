@@ -1,18 +1,20 @@
 """Rows that stand in a table and are not data: units, repeated headers, totals and footnotes."""
 
 import re
+import warnings
 from functools import cache
 from itertools import takewhile
 
 import numpy as np
 
 from widemargin._core.inputs import folded
-from widemargin._core.types import Array, Indices, Mask
-from widemargin._tables.amounts import NO_VALUE, amount_of
+from widemargin._core.types import Array, Floats, Indices, Mask
+from widemargin._tables.amounts import BLANK, UNDETECTED, UNIT
 from widemargin._tables.table import Table, counted
 
-_TOTAL = re.compile(r"(?i)(.{0,30}\W)?((sub)?totals?|totale|gesamt|summe|sum)(\W.{0,30})?")
-_AVERAGE = re.compile(r"(?i)(average|avg|mean|median|count|min|max|std|sd)\W*")
+_TOTAL = r"(grand )?(sub)?totals?|totale|gesamt|summe|sum"
+_STATISTIC = re.compile(rf"(?i)({_TOTAL}|average|avg|mean|median|count|n|min(imum)?|max(imum)?|std?|sd|stdev)\W*")
+_WITH_TOTAL = re.compile(rf"(?i)(.{{0,30}}\W)?({_TOTAL})(\W.{{0,30}})?")
 # The columns that a row's title may stand in, the rows at the end that may be asides, and the fewest rows to judge by.
 _TITLE_COLUMNS, _LAST_ROWS, _FEWEST_ROWS = 3, 12, 3
 # Under the header may stand descriptions, units and a rule.
@@ -42,7 +44,7 @@ class _Finder:
     def __init__(self, table: Table) -> None:
         self.table, self.is_data = table, np.ones(len(table), dtype=bool)
         self.is_number: Mask = ~(np.isnan(table.with_point) & np.isnan(table.with_comma))
-        self.is_word: Mask = ~(self.is_number | table.is_missing)
+        self.is_word: Mask = ~(self.is_number | table.is_missing) & (table.marks != UNDETECTED)
         self.titles: list[Array] = [table.texts(position) for position in range(min(_TITLE_COLUMNS, len(table.names)))]
 
     def headers(self) -> Indices:
@@ -61,10 +63,10 @@ class _Finder:
 
     def _has_units(self, row: int) -> bool:
         is_numeric = self.is_number[row + 1 :].sum(axis=0) > self.is_word[row + 1 :].sum(axis=0)
-        if self.is_number[row].any() or not (self.is_word[row] & is_numeric).any() or not self.is_data[row]:
+        is_bare = self.is_number[row] & (self.table.marks[row] != UNIT)
+        if is_bare.any() or not (self.is_word[row] & is_numeric).any() or not self.is_data[row]:
             return False
-        texts = (self.table.texts(int(position)) for position in np.flatnonzero(self.is_word[row] & is_numeric))
-        if all(amount_of(column[row]) not in (None, NO_VALUE) for column in texts):
+        if self.is_number[row].sum() >= (self.is_word[row] & is_numeric).sum():
             return False
         others = (self.table.texts(int(position)) for position in np.flatnonzero(self.is_word[row] & ~is_numeric))
         return not any(column[row] in column[row + 1 :] for column in others)
@@ -77,8 +79,9 @@ class _Finder:
         is_remark &= (n_cells <= 2) & (len(self.table.names) > 2)
         texts = cache(self.table.texts)
         for row in np.flatnonzero(is_remark).tolist():
-            words = texts(int(self.is_word[row].argmax()))[row]
-            is_remark[row] = amount_of(words) is None if n_cells[row] == 1 else words.endswith(":")
+            position = int(self.is_word[row].argmax())
+            is_blank = self.table.marks[row, position] == BLANK
+            is_remark[row] = not is_blank if n_cells[row] == 1 else texts(position)[row].endswith(":")
         for row in range(len(self.table) - 1, max(len(self.table) - _LAST_ROWS, 1) - 1, -1):
             is_alone = self.is_word[row, 0] and self.table.is_missing[row, 1:].all() and len(self.table.names) > 1
             if is_remark[row]:
@@ -89,34 +92,53 @@ class _Finder:
         return np.union1d(np.array(found, np.intp), np.flatnonzero(is_remark))
 
     def totals(self) -> Indices:
-        """Rows that add up those above them, or that end the table under a title such as Total or Average."""
+        """Rows whose numbers add up those above them; or, at the end and under such a title, are their statistics."""
         rows = np.flatnonzero(self.is_data)
-        titled, averaged = (self._titled(pattern) & self.is_data for pattern in (_TOTAL, _AVERAGE))
-        end = len(rows)
-        while end > _FEWEST_ROWS and len(rows) - end < _LAST_ROWS and (titled | averaged)[rows[end - 1]]:
-            end -= 1
-        found, start = rows[end:].tolist(), 0
-        for place in np.flatnonzero(titled[rows[:end]]).tolist():
-            if place - start > 1 and self._sums(rows[start:place], rows[place]).any():
-                found, start = [*found, rows[place]], place + 1
-        if not found and len(rows) > _FEWEST_ROWS and self.table.is_missing[rows[-1]].any():
-            sums = self._sums(rows[:-1], rows[-1])
-            found = [rows[-1]] * bool(
-                sums.any() and (sums == self.is_number[rows[-1]]).all() and not self.is_word[rows[-1]].any()
-            )
-        return np.sort(np.array(found, np.intp))
+        is_statistic, is_total = map(self._titled, (_STATISTIC, _WITH_TOTAL))
+        found, start = list[int](), 0
+        for place in np.flatnonzero((is_statistic | is_total)[rows]).tolist():
+            row = rows[place]
+            is_alone = is_statistic[row] and self.is_word[row].sum() == 1
+            # One sum can be chance. It counts under a bare title, or where a cell is empty.
+            needed = 1 if is_alone or self.table.is_missing[row].any() else 2
+            parts = [rows[start:place]] * bool(is_total[row])
+            if is_last := len(rows) - place <= _LAST_ROWS:
+                parts.append(np.setdiff1d(rows[:place], found))
+            matches = (self._matches(part, row, is_alone and is_last) for part in parts if len(part) > 1)
+            if any(each.sum() >= max(needed, self.is_number[row].sum() / 2) for each in matches):
+                found, start = [*found, row], place + 1
+        last = rows[-1]
+        if not found and len(rows) > _FEWEST_ROWS and self.table.is_missing[last].any():
+            sums = self._matches(rows[:-1], last, False)
+            found = [last] * bool(sums.any() and (sums == self.is_number[last]).all() and not self.is_word[last].any())
+        return np.array(found, np.intp)
 
     def _titled(self, pattern: re.Pattern[str]) -> Mask:
         """A word that many rows have is a category."""
         found = np.zeros(len(self.table), dtype=bool)
         for texts, is_word in zip(self.titles, self.is_word.T, strict=False):
             own = np.isin(texts, list(filter(pattern.fullmatch, set(texts[is_word]))))
-            found |= own & (own.sum() <= max(1, len(own) / 4)) & (not (own[:-_LAST_ROWS].any() and pattern is _AVERAGE))
+            found |= own & (own.sum() <= max(1, len(own) / 4))
         return found
 
-    def _sums(self, above: Indices, row: int) -> Mask:
+    def _matches(self, above: Indices, row: int, may_be_statistic: bool) -> Mask:
+        """The columns in which the row holds the sum of those above, or another statistic of them."""
         found = np.zeros(len(self.table.names), dtype=bool)
         for values in (self.table.with_point, self.table.with_comma):
-            is_larger = np.abs(values[row]) > np.abs(np.nan_to_num(values[above])).max(axis=0)
-            found |= is_larger & np.isclose(values[row], np.nansum(values[above], axis=0), rtol=_ROUNDED, atol=0)
+            own, earlier = values[row], values[above]
+            is_larger = np.abs(own) > np.abs(np.nan_to_num(earlier)).max(axis=0)
+            found |= is_larger & np.isclose(own, np.nansum(earlier, axis=0), rtol=_ROUNDED, atol=0)
+            if may_be_statistic:
+                found |= (np.abs(_statistics(earlier) - own) <= _rounding(own)).any(axis=0)
         return found
+
+
+def _statistics(values: Floats) -> Floats:
+    with warnings.catch_warnings(action="ignore"):  # A column may have no numbers.
+        usual = [each(values, axis=0) for each in (np.nanmean, np.nanmedian, np.nanmin, np.nanmax, np.nanstd)]
+        return np.array([*usual, np.nanstd(values, axis=0, ddof=1), np.isfinite(values).sum(axis=0)])
+
+
+def _rounding(values: Floats) -> Floats:
+    """Half of the last digit shown."""
+    return np.select([values.round(digits) == values for digits in range(3)], [0.5, 0.05, 0.005], 5e-4) * 1.001

@@ -1,155 +1,147 @@
-"""The rules by which fitting and predicting both type a column: as numbers, categories, or nothing to learn from."""
+"""The rules by which fitting and predicting both read a column, as numbers or as categories."""
 
 import re
+import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin._core.inputs import folded
-from widemargin._core.types import Array, Floats, Mask
-from widemargin._tables.amounts import ERROR, NO_VALUE, amount_of, unit_key
-from widemargin._tables.names import (
-    are_day_numbers,
-    is_date,
-    is_date_name,
-    is_identifier_name,
-    is_postcode_name,
-    is_time,
-)
-from widemargin._tables.spellings import are_answers, has_na_as_code, usual_spellings
-from widemargin._tables.table import CURRENCY_SIGN, LEADING_ZERO, PERCENT_SIGN, Table, counted, listed
+from widemargin._core.types import Array, Floats, Indices, Mask
+from widemargin._tables import amounts
+from widemargin._tables.amounts import ERROR, HOURS, HOURS_IN, amount_of, is_currency, unit_key
+from widemargin._tables.habits import Habits
+from widemargin._tables.kinds import FEW_CODES
+from widemargin._tables.names import is_postcode_name
+from widemargin._tables.placeholders import placeholders_beyond, placeholders_in
+from widemargin._tables.spellings import answer_of, are_answers, has_na_as_code, usual_spellings
+from widemargin._tables.table import Table, counted, listed, plain
 
-# A column is judged on so many of its different words before all are read.
-_SAMPLE_WORDS = 200
-# With more different values than this, whole numbers are not a few codes.
-_FEW_CODES = 12
 # Endings that change a number, so that a bare one beside them is not in their unit. An o is a mistyped zero.
 _NO_UNIT = re.compile(r"\W?(k|m|b|bn|mn|mio|thousand|million|cr|dr|o+)")
+# The unit of durations in which 59:30 is less than an hour.
+_RACE_TIMES = "hours, with 59:30 as minutes"
 # So few different words among many numbers are remarks on measurements.
 _FEW_WORDS = 6
 # A number this many times the next is a slip or a placeholder. Above the limit, its square overflows.
 _FAR_OUT, _LARGEST = 1000, 1e150
+_SCREENFUL = 20
+# A new value is far out at so many times the training range's width beyond it.
+_FAR_WIDTHS = 3
 # From here on, doubles skip whole numbers.
 EXACT_BELOW = 2**53
 _WHOLE = re.compile(r"([-+]?\d{1,300})(\.0*)?")
 
 
-@dataclass
-class Habits:
-    """How a model's training table was read. Without `has_new_rules`, 70% is 70, and only plain numbers count."""
-
-    has_new_rules: bool = True
-    decimal: str | None = None
-    encoding: str | None = None
-    # By column: its decimal mark, its unit, and its largest size. Under the unit %, numbers are fractions.
-    marks: dict[str, str] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    sizes: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, memo: Mapping[str, Any]) -> "Habits":
-        """A model of the command's that remembers none was fitted under the first rules."""
-        return cls(**memo["habits"]) if "habits" in memo else cls(has_new_rules="target" not in memo)
-
-
 @dataclass(eq=False)
 class _Reading:
-    """A column's cells under either mark. `units` has the first row of each unit."""
+    """A column's cells under either mark. `units` has the rows of each unit."""
 
     by_mark: dict[str, Floats]
-    is_missing: Mask
-    is_percent: Mask
-    units: dict[str, int] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    marks: Array
+    units: dict[str, Indices]
+
+    def has(self, mark: int) -> Mask:
+        return (self.marks & mark) > 0
 
     def strays(self, mark: str) -> Mask:
-        return ~np.isfinite(self.by_mark[mark]) & ~self.is_missing
+        return ~np.isfinite(self.by_mark[mark]) & ~self.has(amounts.EMPTY | amounts.BLANK | amounts.UNDETECTED)
 
     @property
     def counts(self) -> tuple[int, int]:
         return int(self.strays(".").sum()), int(self.strays(",").sum())
 
-
-def _are_many(by_mark: Mapping[str, Floats]) -> bool:
-    return len(np.unique(np.fmax(*by_mark.values()))) > _FEW_CODES
+    @property
+    def numbers(self) -> Floats:
+        return np.fmax(*self.by_mark.values())
 
 
 class Columns:
-    """`habits` are the training table's, if this is another. `seen` gathers this one's, and `notes` its oddities."""
+    """`habits` are the training table's, if this is another. `seen` gathers this one's, and `notes` its oddities.
+
+    Reading goes on past a bad cell, so that `refuse_bad_cells` can name them all. Call that before using the values.
+    """
 
     def __init__(self, table: Table, decimal: str | None, habits: Habits | None = None) -> None:
-        self.table, self.decimal, self.habits = table, decimal, habits or Habits()
+        self.table, self.decimal, self.habits, self.is_first = table, decimal, habits or Habits(), habits is None
         self.seen, self.notes = Habits(decimal=decimal, encoding=table.encoding), dict[str, None]()
-        is_whole = {
-            mark: (~np.isnan(values) | table.is_missing).all(axis=0)
-            for mark, values in ((".", table.with_point), (",", table.with_comma))
-        }
+        # The columns whose numbers and words all count as they stand, and the placeholders in the others.
+        self.verbatim, self.placeholders = set[int](), dict[str, list[float]]()
+        self.novelties = list[str]()
+        by_mark = ((".", table.with_point), (",", table.with_comma))
+        is_whole = {mark: (~np.isnan(values) | table.is_missing).all(axis=0) for mark, values in by_mark}
         self._marks_seen = [mark for mark, other in (".,", ",.") if (is_whole[mark] & ~is_whole[other]).any()]
-        self._is_plain, self._readings = np.ravel(is_whole["."] | is_whole[","]), dict[int, _Reading]()
+        self._readings, self._numbers = dict[int, _Reading](), dict[int, Floats]()
+        self._faults, self._is_bad = dict[tuple[int, int], str](), dict[int, Mask]()
+
+    def refuse_bad_cells(self) -> None:
+        if self._faults:
+            lines = [f"{self.table.name}, {self._faults[cell]}" for cell in sorted(self._faults)[:_SCREENFUL]]
+            count = sum(map(np.count_nonzero, self._is_bad.values()))
+            rest = [f"and {count - len(lines):,} more."] * (count > len(lines))
+            raise ValueError("\n".join([f"{count:,} cells cannot be read."] * (len(lines) > 1) + lines + rest))
+
+    def fault(self, position: int, is_bad: Mask, complaint: str, form: str = "{cell!r} in column {name!r}") -> None:
+        if not (rows := np.flatnonzero(is_bad).tolist()):
+            return
+        table, texts = self.table, self.table.texts(position)
+        self._is_bad[position] = is_bad | self._is_bad.get(position, False)
+        for row in rows[:_SCREENFUL]:
+            cell = form.format(cell=texts[row][:60], name=table.names[position], row=row + 1)
+            self._faults.setdefault((row, position), f"{table.place(row)}: {cell} {complaint}")
+
+    def forget(self, position: int) -> None:
+        """A column that is left out has no bad cells, and nothing of it is remembered."""
+        self._faults = {cell: fault for cell, fault in self._faults.items() if cell[1] != position}
+        self._is_bad.pop(position, None)
+        seen = self.seen
+        for known in (self.placeholders, seen.ranges, seen.sizes, seen.floors, seen.units):
+            known.pop(self.table.names[position], None)
+
+    def _note(self, position: int, is_meant: Mask, meaning: str) -> None:
+        if len(rows := np.flatnonzero(is_meant)):
+            words, place = listed([*dict.fromkeys(self.table.texts(position)[rows])]), self.table.place(int(rows[0]))
+            where = f"in column {self.table.names[position]!r} {meaning.partition(';')[0]}"
+            way_out = "".join(meaning.partition(";")[1:])
+            self.notes[f"read {words} {where} ({counted(len(rows), 'cell')}, from {place}){way_out}"] = None
 
     def _reading(self, position: int) -> _Reading:
         if position not in self._readings:
-            table, by_mark = (
-                self.table,
-                {".": self.table.with_point[:, position], ",": self.table.with_comma[:, position]},
-            )
-            found = _Reading(by_mark, table.is_missing[:, position], (table.marks[:, position] & PERCENT_SIGN) > 0)
-            is_typed = self.habits.has_new_rules and not self._is_plain[position]
-            self._readings[position] = found = self._with_amounts(position, found) if is_typed else found
-            has_sign = ((table.marks[:, position] & CURRENCY_SIGN) > 0) & ~np.isnan(np.fmax(*by_mark.values()))
-            if len(rows := np.flatnonzero(has_sign)):
+            table, units = self.table, dict[str, list[int]]()
+            by_mark = {".": table.with_point[:, position].copy(), ",": table.with_comma[:, position].copy()}
+            self._readings[position] = found = _Reading(by_mark, table.marks[:, position].copy(), {})
+            if len(rows := np.flatnonzero(found.has(amounts.UNIT))):
                 for row, text in zip(rows.tolist(), table.texts(position)[rows], strict=True):
-                    found.units.setdefault(next(filter(text.__contains__, "$€£¥")), row)
+                    units.setdefault(amount_of(text).unit, []).append(row)
+                found.units = {unit: np.array(own) for unit, own in units.items()}
+            if table.names[position] in self.habits.sizes:
+                self._take_answers(position, found)
+            elif found.marks.max() > amounts.EMPTY and self._are_words(position, found):
+                for values in by_mark.values():
+                    values[found.has(amounts.UNIT | amounts.LIMIT)] = np.nan
+                found.marks, found.units = found.marks & amounts.EMPTY, {}
         return self._readings[position]
 
-    def _with_amounts(self, position: int, plain: _Reading) -> _Reading:
-        rows = np.flatnonzero(plain.strays(".") & plain.strays(","))
-        texts, name = self.table.texts(position)[rows].tolist(), self.table.names[position]
-        distinct = list(dict.fromkeys(texts))
-        if len(distinct) > _SAMPLE_WORDS and not any(map(amount_of, distinct[:_SAMPLE_WORDS])):
-            return plain
-        known = {text: amount_of(text) for text in distinct}
-        found = _Reading(
-            {mark: values.copy() for mark, values in plain.by_mark.items()},
-            plain.is_missing.copy(),
-            plain.is_percent.copy(),
-        )
-        blanks, limits = list[tuple[int, str]](), list[tuple[int, str]]()
-        for row, text in zip(rows.tolist(), texts, strict=True):
-            if (amount := known[text]) is NO_VALUE:
-                found.is_missing[row] = True
-                blanks.append((row, text))
-            elif amount is not None:
-                found.by_mark["."][row], found.by_mark[","][row], found.is_percent[row] = (
-                    *amount[:2],
-                    amount.unit == "%",
-                )
-                found.units.setdefault(amount.unit.casefold(), row)
-                limits += [(row, text)] * amount.is_limit
-        found.units = {unit: row for unit, row in found.units.items() if unit not in ("", "%")}
-        # Bands such as <=50K, and codes such as 12B, are categories.
-        n_plain = len(plain.is_missing) - len(rows) - int(plain.is_missing.sum())
-        are_codes = (
-            len(found.units) > 1 and 2 * n_plain < len(rows) and (len(found.units) > 3 or len(distinct) <= _FEW_CODES)
-        )
-        are_bands = 2 * len(limits) > np.count_nonzero(~found.is_missing) and not _are_many(plain.by_mark)
-        if (are_codes or are_bands or found.is_missing.all()) and name not in self.habits.sizes:
-            return plain
-        for cells, meaning in ((blanks, "as missing"), (limits, "as the limit itself")):
-            if cells:
-                words, place = listed(list(dict.fromkeys(text for _, text in cells))), self.table.place(cells[0][0])
-                found.notes.append(
-                    f"read {words} in column {name!r} {meaning} ({counted(len(cells), 'cell')}, from {place})"
-                )
-        return found
+    def _are_words(self, position: int, reading: _Reading) -> bool:
+        """Bands such as <=50K, and codes such as 12B, are categories."""
+        numbers, is_dressed = reading.numbers, reading.has(amounts.UNIT | amounts.LIMIT)
+        bare, units = numbers[~is_dressed & ~np.isnan(numbers)], [*reading.units]
+        if not (len(bare) or is_dressed.any()):
+            return True
+        if 2 * reading.has(amounts.LIMIT).sum() > len(bare) + is_dressed.sum():
+            return len(np.unique(bare)) <= FEW_CODES
+        if len(units) < 2 or 2 * len(bare) >= is_dressed.sum() or _are_durations(units) or all(map(is_currency, units)):
+            return False
+        return len(units) > 3 or len(set(self.table.texts(position)[is_dressed])) <= FEW_CODES
 
-    def _fault(self, position: int, row: int, complaint: str) -> ValueError:
-        table = self.table
-        cell = f"{table.texts(position)[row][:60]!r} in column {table.names[position]!r}"
-        return ValueError(f"{table.name}, {table.place(row)}: {cell} {complaint}")
+    def _take_answers(self, position: int, reading: _Reading) -> None:
+        """Yes and no, where the training column had nothing above 1."""
+        if self.habits.sizes[self.table.names[position]] == 1 and len(rows := np.flatnonzero(reading.strays("."))):
+            answers = np.array([answer_of(text) for text in self.table.texts(position)[rows]], dtype=np.float64)
+            for values in reading.by_mark.values():
+                values[rows] = np.fmax(values[rows], answers)
 
     def _mark(self, position: int) -> str:
         """The decimal mark that the column shows; or else the one that it had in training, or that the file shows."""
@@ -163,9 +155,8 @@ class Columns:
             row, delimiter = int(differs.argmax()), table.layout.delimiter if table.layout else ","
             if delimiter == ";" or (delimiter != "," and "," in table.texts(position)[row]):
                 either = " or ".join(f"{values[row]:g}" for values in reading.by_mark.values())
-                raise self._fault(
-                    position, row, f"could be {either}. Name the decimal mark: --decimal . or --decimal ,"
-                )
+                advice = f"could be {either}. Name the decimal mark: --decimal . or --decimal ,"
+                self.fault(position, np.arange(len(table)) == row, advice)
         if mark:
             self.seen.marks[name] = mark
         return mark or "."
@@ -173,32 +164,32 @@ class Columns:
     def is_numeric(self, position: int) -> bool:
         """Whether the column is meant to hold numbers, though a word or two may have strayed in."""
         reading = self._reading(position)
-        present, strays = np.count_nonzero(~reading.is_missing), min(reading.counts)
+        is_present = ~reading.has(amounts.EMPTY | amounts.BLANK)
+        present, strays = np.count_nonzero(is_present), min(reading.counts)
         if strays in (0, present):
             return strays == 0
         texts, is_stray = self.table.texts(position), reading.strays(".") & reading.strays(",")
-        if are_answers(set(texts[~reading.is_missing])):
+        if are_answers(set(texts[is_present])):
             return False
         if strays <= 0.05 * present or (strays == 1 and present > 2):
             return True
-        are_remarks = len(set(texts[is_stray])) <= _FEW_WORDS and _are_many(reading.by_mark)
+        are_remarks = len(set(texts[is_stray])) <= _FEW_WORDS and len(np.unique(reading.numbers)) > FEW_CODES
         if strays <= present / 2 and are_remarks:
             return True
         if strays <= present / 2 or are_remarks:
             row, share = int(is_stray.argmax()), "partly" if strays > present / 2 else "mostly"
             self.notes[
                 f"column {self.table.names[position]!r} is {share} numbers, but counts as text since "
-                f"{self.table.place(row)} has {texts[row][:60]!r}; correct such cells, or confirm with --text"
+                f"{self.table.place(row)} has {texts[row][:60]!r}; correct such cells, or see --missing and --text"
             ] = None
         return False
 
     def is_code(self, position: int) -> bool:
         """Whether its numbers name things, as postcodes do, and measure nothing."""
-        name, marks = self.table.names[position], self.table.marks[:, position]
-        if found := is_postcode_name(name) or bool((marks & LEADING_ZERO).any()) or self._merges_numbers(position):
-            self.notes[
-                f"read the numbers of {name!r} as codes, and not as quantities; --keep reads them as numbers"
-            ] = None
+        has_zeros = bool(self._reading(position).has(amounts.LEADING_ZERO).any())
+        if found := is_postcode_name(name := self.table.names[position]) or has_zeros or self._merges_numbers(position):
+            note = f"read the numbers of {name!r} as codes, and not as quantities; --keep reads them as numbers"
+            self.notes[note] = None
         return found
 
     def _merges_numbers(self, position: int) -> bool:
@@ -212,117 +203,133 @@ class Columns:
     def has_only_numbers(self, position: int) -> bool:
         return min(self._reading(position).counts) == 0
 
-    def numbers(self, position: int, remedy: str = "") -> Floats:
-        """NaN where a value is missing."""
-        table, reading, mark = self.table, self._reading(position), self._mark(position)
-        if (strays := reading.strays(mark)).any():
-            row = int(strays.argmax())
-            raise ValueError(
-                f"{table.name}, {table.place(row)}: column {table.names[position]!r} holds numbers, but has "
-                f"{table.texts(position)[row][:60]!r} (data row {row + 1}). Correct or empty the cell{remedy}."
-            )
-        if not self.habits.has_new_rules:
-            return reading.by_mark[mark]
-        self.notes |= dict.fromkeys(reading.notes)
-        self._check_units(position, reading, remedy)
-        values = self._with_percentages(position, reading, reading.by_mark[mark])
-        self._check_sizes(position, np.where(reading.is_missing, 0, np.abs(values)), remedy)
+    def numbers(self, position: int, remedy: str = "", are_measured: bool = True) -> Floats:
+        """NaN where a value is missing. Only measurements have placeholders."""
+        if position in self._numbers:
+            return self._numbers[position]
+        reading, mark = self._reading(position), self._mark(position)
+        form = "column {name!r} holds numbers, but has {cell!r} (data row {row})."
+        self.fault(position, reading.strays(mark), f"Correct the cell, or name it with --missing{remedy}.", form)
+        values = np.where(reading.strays(mark), np.nan, reading.by_mark[mark])
+        if self.habits.has_new_rules:
+            self._note(position, reading.has(amounts.BLANK), "as missing")
+            self._note(position, reading.has(amounts.LIMIT), "as the limit itself")
+            self._in_one_unit(position, reading, values, remedy)
+            if are_measured and position not in self.verbatim:
+                self._without_placeholders(position, values)
+            self._as_fractions(position, reading.has(amounts.PERCENT), values)
+            self._check_sizes(position, values, remedy)
+            self._at_low_end(position, reading.has(amounts.UNDETECTED), values)
+            if len(present := values[np.abs(values) <= _LARGEST]):
+                self.seen.note_range(self.table.names[position], present)
+            self._point_out_novelties(position, values)
+        self._numbers[position] = values
         return values
 
-    def _check_sizes(self, position: int, sizes: Floats, remedy: str) -> None:
-        name, row = self.table.names[position], int(sizes.argmax())
-        self.seen.sizes[name] = largest = float(sizes[row])
-        if largest > _LARGEST:
-            raise self._fault(position, row, f"is too large to compute with. Correct or empty the cell{remedy}.")
+    def _without_placeholders(self, position: int, values: Floats) -> None:
+        name = self.table.names[position]
+        if self.is_first:
+            found, way_out = placeholders_in(values), f"; --keep {shlex.quote(name)} takes such numbers as they are"
+        else:
+            found, way_out = self.placeholders.get(name, []), ""
+            found = found + (
+                placeholders_beyond(values, *self.habits.ranges[name]) if name in self.habits.ranges else []
+            )
+        if found:
+            self._note(position, is_placeholder := np.isin(values, found), f"as missing{way_out}")
+            self.placeholders[name], values[is_placeholder] = found, np.nan
+
+    def _point_out_novelties(self, position: int, values: Floats) -> None:
+        """A value in another unit may be far above the training range, or a sliver of its low end."""
+        if (name := self.table.names[position]) not in self.habits.ranges:
+            return
+        low, high = self.habits.ranges[name]
+        is_far = np.maximum(low - values, values - high) > _FAR_WIDTHS * (high - low or abs(high) or 1)
+        if len(rows := np.flatnonzero(is_far | ((values > 0) & (values < low / 10)))):
+            self.novelties.append(
+                f"Column {name!r} has {counted(len(rows), 'value')} far outside the training range of {plain(low)} to "
+                f"{plain(high)}, such as {self.table.texts(position)[rows[0]][:60]!r} at "
+                f"{self.table.place(int(rows[0]))}. Check the unit, or see --missing."
+            )
+
+    def _at_low_end(self, position: int, is_undetected: Mask, values: Floats) -> None:
+        """What was not detected is taken to be half of the least that was. Nothing that can be negative has a limit."""
+        name, least = self.table.names[position], np.fmin.reduce(values)
+        if self.is_first and least >= 0:
+            self.seen.floors[name] = float(f"{least / 2:.2g}")
+        floor = (self.seen if self.is_first else self.habits).floors.get(name, np.nan)
+        meaning = "as missing" if np.isnan(floor) else f"as {plain(floor)}, below all that was detected; see --missing"
+        self._note(position, is_undetected, meaning)
+        values[is_undetected] = floor
+
+    def _check_sizes(self, position: int, values: Floats, remedy: str) -> None:
+        name, sizes = self.table.names[position], np.fmax(np.abs(values), 0)
+        if (largest := sizes[row := int(sizes.argmax())]) > _LARGEST:
+            self.fault(position, sizes > _LARGEST, f"is too large to compute with. Correct or empty the cell{remedy}.")
         others = sizes[(sizes > 0) & (sizes < largest)]
-        usual = self.habits.sizes.get(name) or (float(others.max()) if len(others) > _FEW_CODES else np.inf)
-        if largest > _FAR_OUT * usual:
+        usual = self.habits.sizes.get(name) or (float(others.max()) if len(others) > FEW_CODES else np.inf)
+        if largest > _FAR_OUT * usual and name not in self.habits.ranges:
             self.notes[
                 f"{self.table.texts(position)[row][:60]!r} in column {name!r} ({self.table.place(row)}) dwarfs the "
-                f"other values, which reach {usual:g}; if it is a slip or stands for no value, empty the cell"
+                f"other values, which reach {plain(usual)}; correct it if it is a slip, or name it with --missing"
             ] = None
 
-    def _check_units(self, position: int, reading: _Reading, remedy: str) -> None:
+    def _in_one_unit(self, position: int, reading: _Reading, values: Floats, remedy: str) -> None:
         if not reading.units:
             return
-        name, (first, row) = self.table.names[position], min(reading.units.items(), key=lambda item: item[1])
-        usual, source = self.habits.units.get(name, first), self.table.place(row)
-        if name in self.habits.units:
-            source = "the training table"
-        has_bare = not np.isnan(np.fmax(self.table.with_point[:, position], self.table.with_comma[:, position])).all()
-        if len(reading.units) == 1 and _NO_UNIT.fullmatch(first) and has_bare:
-            usual, source = "none", "the rest"
-        if others := [row for unit, row in reading.units.items() if unit_key(unit) != unit_key(usual)]:
-            raise self._fault(position, min(others), f"has another unit than {source} ({usual}). Use one unit{remedy}.")
+        name, units, is_bare = self.table.names[position], reading.units, ~reading.has(amounts.UNIT) & (values != 0)
+        usual, first = self.habits.units.get(name), max(units, key=lambda unit: len(units[unit]))
+        source, is_bare = "the training table" if usual else "the rest", is_bare & ~np.isnan(values)
+        if set(units) <= set(HOURS_IN) and (usual in (HOURS, _RACE_TIMES) if usual else _are_durations([*units])):
+            for unit, rows in units.items():
+                values[rows] *= HOURS_IN[unit]
+            is_short = reading.has(amounts.TWO_PARTS)
+            is_race = (values[is_short] >= 24).any() and (values[~is_short] >= 1).any()
+            self.seen.units[name] = usual = usual or (_RACE_TIMES if is_race else HOURS)
+            values[is_short] /= 60 if usual == _RACE_TIMES else 1
+            self.fault(position, is_bare & self.is_first, f"has no unit, and stands among durations. Add one{remedy}.")
+            self.notes[f"read the durations in {name!r} as {usual}"] = None
+            return
+        usual = "none" if len(units) == 1 and _NO_UNIT.fullmatch(first) and is_bare.any() else usual or first
+        is_other = np.zeros(len(values), dtype=bool)
+        for unit, rows in units.items():
+            is_other[rows] = unit_key(unit) != unit_key(usual)
+        self.fault(position, is_other, f"has another unit than {source} ({usual}). Use one unit{remedy}.")
         self.seen.units[name] = usual
-        self.notes[f"read column {name!r} in the unit {usual!r} (as at {self.table.place(row)})"] = None
+        self.notes[f"read column {name!r} in the unit {usual!r} (as at {self.table.place(units[first][0])})"] = None
 
-    def _with_percentages(self, position: int, reading: _Reading, values: Floats) -> Floats:
+    def _as_fractions(self, position: int, is_percent: Mask, values: Floats) -> None:
         """A percentage is its fraction, unless the training column counted in hundreds without the sign."""
-        name, is_percent = self.table.names[position], reading.is_percent
+        name = self.table.names[position]
         was_percent, size = self.habits.units.get(name) == "%", self.habits.sizes.get(name, 0.0)
-        if not (was_percent or is_percent.any()) or (not was_percent and size > 2):
-            return values
-        values = np.where(is_percent, values / 100, values)
-        most = max(1.0, 2 * size, 2 * float(np.abs(values[is_percent]).max(initial=0)))
-        if (is_unclear := ~is_percent & (np.abs(values) > most)).any():
+        if was_percent or (is_percent.any() and size <= 2):
+            values[is_percent] /= 100
+            most = max(1.0, 2 * size, 2 * float(np.fmax.reduce(np.abs(values[is_percent]), initial=0)))
             complaint = "stands among percentages, and may lack its sign. Add the %, write the fraction, or use --drop."
-            raise self._fault(position, int(is_unclear.argmax()), complaint)
-        self.seen.units[name] = "%"
-        return values
+            self.fault(position, ~is_percent & (np.abs(values) > most), complaint)
+            self.seen.units[name] = "%"
 
     def categories(self, position: int, known: Sequence[str] = (), keeps_case: bool = False) -> Array:
         """Empty where a value is missing. Spellings of one value become the `known` one, or else the commonest."""
-        cells, is_missing, name = (
-            self.table.texts(position),
-            self.table.is_missing[:, position],
-            self.table.names[position],
-        )
-        is_new = self.habits.has_new_rules
-        if is_new and ("NA" in known or (not known and has_na_as_code(cells, is_missing))):
-            is_missing = is_missing & (cells != "NA")
-        texts = np.where(is_missing, "", cells).tolist()
+        table, is_new = self.table, self.habits.has_new_rules
+        cells, is_missing, name = table.texts(position), table.is_missing[:, position], table.names[position]
+        if is_new and (is_na := is_missing & (cells == "NA")).any() and "NA" not in self.table.missing:
+            if "NA" in known or (not known and (position in self.verbatim or has_na_as_code(cells, is_missing))):
+                is_missing = is_missing & ~is_na
+            elif not known:
+                self._note(position, is_na, f"as missing; --keep {shlex.quote(name)} takes it for a value")
+        texts = np.where(is_missing, "", cells)
         if is_new and (errors := {text for text in set(texts) if ERROR.fullmatch(text)}.difference(known)):
-            place = self.table.place(min(map(texts.index, errors)))
-            self.notes[f"read {listed(sorted(errors))} in column {name!r} as missing (from {place})"] = None
-            texts = ["" if text in errors else text for text in texts]
+            self._note(position, is_error := np.isin(texts, [*errors]), "as missing")
+            texts[is_error] = ""
         spelling = usual_spellings(Counter(texts), known if is_new else (), str if keeps_case else folded, is_new)
         if is_new and not known and (merged := [text for text, usual in spelling.items() if text != usual]):
             way_out = "; --case keeps letter case apart" * (folded(merged[0]) == folded(spelling[merged[0]]))
-            where = f"in column {name!r} (from {self.table.place(texts.index(merged[0]))})"
-            self.notes[
-                f"read {listed(merged)} as {listed([*dict.fromkeys(map(spelling.get, merged))])} {where}{way_out}"
-            ] = None
+            where = f"in column {name!r} (from {table.place(int((texts == merged[0]).argmax()))})"
+            meant = listed([*dict.fromkeys(map(spelling.get, merged))])
+            self.notes[f"read {listed(merged)} as {meant} {where}{way_out}"] = None
         return np.array([spelling[text] for text in texts], dtype=object)
 
-    def why_useless(self, position: int, values: Array) -> str | None:
-        """Why a column should be left out, if it should."""
-        present = values[values != ""] if values.dtype == object else values[~np.isnan(values)]
-        if len(present) == 0:
-            return "empty"
-        counts, name = Counter(present.tolist()), self.table.names[position]
-        distinct, is_named = counts.keys(), is_identifier_name(name)
-        is_named_and_varied = is_named and (len(distinct) > _FEW_CODES or len(distinct) > 0.9 * len(present))
-        if values.dtype != object:
-            if are_day_numbers(present, is_date_name(name)):
-                if is_date_name(name):
-                    return "dates"
-                self.notes[f"read {name!r} as quantities, though they may be dates saved as numbers; see --drop"] = None
-            is_start = present[0] in (0, 1) or (
-                present[0] > 1000 and present[0] % 1 == 0 and not 1500 < present[0] < 2100
-            )
-            counts_rows = (
-                len(present) >= 20 and is_start and name not in self.seen.units and (np.diff(present) == 1).all()
-            )
-            return "an identifier" if counts_rows or (is_named_and_varied and not (present % 1).any()) else None
-        dated = [count for text, count in counts.items() if is_date(text)]
-        if 2 * len(dated) > len(distinct) or 2 * sum(dated) > len(present):
-            return "dates"
-        if len(distinct) > _FEW_CODES and 2 * sum(map(is_time, distinct)) > len(distinct):
-            return "times"
-        words = sum(len(text.split()) for text in distinct) / len(distinct)
-        is_varied = len(distinct) > max(20, len(present) / 2) or len(distinct) == len(present) >= 8
-        if is_varied or is_named_and_varied or (words > 6 and len(distinct) > 50):
-            return "free text" if words > 2 and not is_named else "an identifier"
-        is_serial = len(distinct) > 20 and len({re.sub(r"\d{3,}", "0", text) for text in distinct}) == 1
-        return "an identifier" if is_serial and len(present) < 20 * len(distinct) else None
+
+def _are_durations(units: Sequence[str]) -> bool:
+    return set(units) <= set(HOURS_IN) and (HOURS in units or len({HOURS_IN[unit] for unit in units}) > 1)

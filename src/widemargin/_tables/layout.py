@@ -1,4 +1,4 @@
-"""Finding, from the first lines of delimited text, its separator, its header and where its rows begin."""
+"""Finding, from a table's first lines, its separator, its header and where its rows begin."""
 
 import csv
 import re
@@ -9,12 +9,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from widemargin._core.inputs import folded
+from widemargin._tables.amounts import MISSING
 
 # In order of preference: a comma comes last because it may be a decimal mark.
 _DELIMITERS = "\t;|,"
 _LOOKS_NUMERIC = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 _YEAR, _MOST_TITLES = re.compile(r"(19|20)\d\d"), 3
-MISSING = ("", "?", "na", "n/a", "#n/a", "nan", "null")
+HEAD_LINES = 200
 # Also bounds the text that an open quote gathers before it is refused.
 LONGEST_CELL = 2**21
 
@@ -23,7 +24,7 @@ LONGEST_CELL = 2**21
 class TableOptions:
     """What the user has said about a file. `known_names` are columns that its header should hold.
 
-    Without an `encoding`, text that is neither UTF-8 nor UTF-16 is taken to be in the `usual_encoding`.
+    Without an `encoding`, text that is not in one of Unicode's is taken to be in the `usual_encoding`.
     """
 
     encoding: str | None = None
@@ -64,22 +65,25 @@ def all_records(lines: Iterable[str], delimiter: str, offset: int = 0, where: st
         raise ValueError(f"{where}line {start + 1} cannot be read ({error}). Is a quote left open?") from None
 
 
-def _rows(lines: Iterable[str], delimiter: str) -> list[Record]:
-    return [record for record in all_records(lines, delimiter) if any(record.cells)]
-
-
-def find_layout(head: Sequence[str], options: TableOptions) -> Layout:
+def find_delimiter(head: Sequence[str], name: str, options: TableOptions) -> tuple[str, list[Record]]:
+    """With the rows that it gives, other than blank ones."""
     known = set(map(folded, options.known_names))
 
+    def rows_by(delimiter: str) -> list[Record]:
+        return [record for record in all_records(head, delimiter, options.skip, f"{name}, ") if any(record.cells)]
+
     def fitness(delimiter: str) -> tuple[bool, bool, int]:
-        rows = _rows(head, delimiter)
-        width, count = _usual_width(rows)
+        width, count = _usual_width(rows := rows_by(delimiter))
         return _named_header(rows, known, width) is not None, width > 1, count
 
     delimiter = options.delimiter or max(_DELIMITERS, key=fitness)
-    rows = _rows(head, delimiter)
+    return delimiter, rows_by(delimiter)
+
+
+def find_layout(rows: Sequence[Record], delimiter: str, name: str, options: TableOptions) -> Layout:
+    known = set(map(folded, options.known_names))
     if not rows:
-        raise ValueError("it has no rows")
+        raise ValueError(f"{name} has no rows.")
     width = _usual_width(rows)[0]
     first, has_header = _named_header(rows, known, width), options.header
     if first is None:
@@ -88,8 +92,8 @@ def find_layout(head: Sequence[str], options: TableOptions) -> Layout:
     if has_header is False:
         return Layout(delimiter, [f"column{number + 1}" for number in range(width)], rows[first].start, False)
     names = rows[first].cells
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"its header, line {rows[first].end + options.skip}, has two columns named {repeated[0]!r}")
+    if repeated := [each for each, count in Counter(names).items() if each and count > 1]:
+        raise ValueError(f"The header of {name}, line {rows[first].end}, has two columns named {repeated[0]!r}.")
     return Layout(delimiter, names, rows[first].end, True)
 
 

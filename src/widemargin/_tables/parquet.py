@@ -1,21 +1,29 @@
-"""Reading a Parquet file, or a folder of them."""
+"""Reading a Parquet file, or a folder of them. Columns go by position in SQL, so no name is ever part of a query.
+
+DuckDB keeps the order of rows through its file readers, FROM with one table, SELECT, LIMIT and OFFSET.
+"""
 
 import glob
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import duckdb
+import numpy as np
 
 from widemargin._core.errors import warn
-from widemargin._tables.cells import connect, load_cells, loaded_table
+from widemargin._core.types import Array
+from widemargin._tables.amounts import EMPTY, read_cells
 from widemargin._tables.table import Table, check_width, counted, listed
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _EXACT_TYPE = re.compile(r"U?(TINYINT|SMALLINT|INTEGER|BIGINT|HUGEINT)|DECIMAL\(.*\)")
+# Windows delivers Ctrl-C only between waits.
+_SECONDS_BETWEEN_LOOKS = 0.05
 
 
 def is_parquet(path: Path) -> bool:
@@ -32,7 +40,7 @@ def parquet_tables(
     for file in [only or path] if only or not path.is_dir() else _data_files(path, name):
         label, source = name if file == path else str(file), glob.escape(str(file.resolve()))
         try:
-            connection = connect(scratch)
+            connection = _connect(scratch)
             schema = connection.execute(
                 "DESCRIBE SELECT * FROM read_parquet(?, hive_partitioning = false)", [source]
             ).fetchall()
@@ -49,10 +57,50 @@ def parquet_tables(
             step = max(1, n_rows if most_cells is None else most_cells // len(schema))
             for first in range(0, n_rows or int(file == path), step):
                 rows = f"read_parquet(?, hive_partitioning = false) LIMIT {step} OFFSET {first}"
-                load_cells(connection, f"SELECT {selection} FROM {rows}", [*keys.values(), source])
-                yield loaded_table(connection, label, [*names, *keys], is_typed, _row_numbering(first))
+                query = f"CREATE OR REPLACE TABLE cells AS SELECT {selection} FROM {rows}"
+                _fetch(connection, query, [*keys.values(), source])
+                yield _loaded_table(connection, label, [*names, *keys], is_typed, _row_numbering(first))
         except duckdb.Error as error:
             raise ValueError(f"{label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+
+
+def _connect(scratch: Path) -> Any:
+    settings: dict[str, Any] = dict.fromkeys(["autoinstall_known_extensions", "autoload_known_extensions"], False)
+    connection = duckdb.connect(config=settings | {"preserve_insertion_order": True, "temp_directory": str(scratch)})
+    return connection.execute("SET enable_progress_bar = false")
+
+
+def _fetch(connection: Any, query: str, parameters: Sequence[Any] = ()) -> list[Array]:
+    """The query runs in another thread: left to itself, DuckDB may finish it before it heeds Ctrl-C."""
+    with ThreadPoolExecutor(1) as thread:
+        columns = thread.submit(lambda: connection.execute(query, parameters).fetchnumpy())
+        try:
+            while wait([columns], _SECONDS_BETWEEN_LOOKS).not_done:
+                pass
+        finally:
+            while not columns.done():  # An interrupt is lost if the query has yet to begin.
+                connection.interrupt()
+                wait([columns], _SECONDS_BETWEEN_LOOKS)
+    return list(columns.result().values())
+
+
+def _loaded_table(
+    connection: Any, name: str, names: list[str], is_typed: list[bool], place: Callable[[int], str]
+) -> Table:
+    """Columns hold numbers where `is_typed`, whose text keeps every digit."""
+    own = (f"coalesce(c{k}::DOUBLE, 'nan'::DOUBLE)" if typed else f"c{k}" for k, typed in enumerate(is_typed))
+    columns = _fetch(connection, f"SELECT {', '.join(own)} FROM cells")
+    if not len(columns[0]):
+        raise ValueError(f"{name} has no rows.")
+    numbers, marks = np.empty((2, len(names), len(columns[0]))), np.empty((len(names), len(columns[0])), np.uint8)
+    for k, column in enumerate(columns):
+        numbers[:, k], marks[k] = (column, EMPTY * np.isnan(column)) if is_typed[k] else read_cells(column.tolist())
+
+    def texts(k: int) -> Array:
+        digits = rf"regexp_replace(c{k}::VARCHAR, '(\.\d*[1-9])0+$|\.0+$', '\1')"
+        return _fetch(connection, f"SELECT coalesce({digits if is_typed[k] else f'c{k}'}, '') FROM cells")[0]
+
+    return Table(name, names, numbers[0].T, numbers[1].T, marks.T, texts, place)
 
 
 def _names(connection: Any, source: str) -> Iterator[str]:

@@ -22,12 +22,9 @@ _YES = {
     "wahr",
     "vrai",
     "x",
-    "✓",
-    "✔",
-    "✔\ufe0f",
-    "✅",
-    "☑",
     "checked",
+    *"✓✔✅☑",
+    "✔\ufe0f",
 }
 _NO = {"no", "n", "false", "f", "0", "0.0", "nein", "non", "falsch", "faux", "☐", "✗", "❌", "unchecked"}
 # Those that mean the same beside other words, such as maybe.
@@ -67,8 +64,8 @@ def _word(text: str) -> str:
     return folded(text).removesuffix(".")
 
 
-def is_yes(text: str) -> bool:
-    return _word(text) in _YES
+def answer_of(text: str) -> bool | None:
+    return True if _word(text) in _YES else False if _word(text) in _NO else None
 
 
 def are_answers(texts: Iterable[str]) -> bool:

@@ -3,17 +3,19 @@
 import difflib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
 from widemargin._core.inputs import folded
+from widemargin._core.threads import lazy
 from widemargin._core.types import Array, Floats, Mask
+from widemargin._tables.amounts import EMPTY, amount_of
 from widemargin._tables.layout import Layout
 
 _MOST_LISTED = 12
 MAX_COLUMNS = 50_000
-PERCENT_SIGN, LEADING_ZERO, CURRENCY_SIGN = 1, 2, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +31,6 @@ class Table:
     names: list[str]
     with_point: Floats
     with_comma: Floats
-    is_missing: Mask
     marks: Array
     texts: Callable[[int], Array]
     place: Callable[[int], str]
@@ -37,15 +38,35 @@ class Table:
     notes: Sequence[str] = ()
     gaps: Array | None = None
     encoding: str | None = None
+    # The user's own words for no value.
+    missing: Sequence[str] = ()
 
     def __len__(self) -> int:
-        return len(self.is_missing)
+        return len(self.marks)
+
+    @lazy
+    def is_missing(self) -> Mask:
+        return self.marks == EMPTY
+
+    def with_missing(self, words: Sequence[str]) -> "Table":
+        """A word stands for itself in any letter case, and a number for its value."""
+        if not words:
+            return self
+        keys, values = set(map(folded, words)), [np.fmin(*amount_of(word)[:2]) for word in words]
+        is_number = ~np.isnan(np.fmin(self.with_point, self.with_comma))
+        is_missing = np.isin(np.where(np.isnan(self.with_point), self.with_comma, self.with_point), values)
+        for position in np.flatnonzero((~is_number & ~self.is_missing).any(axis=0)).tolist():
+            texts = self.texts(position)
+            is_missing[:, position] |= np.isin(texts, [text for text in set(texts) if folded(text) in keys])
+        point, comma = (np.where(is_missing, np.nan, each) for each in (self.with_point, self.with_comma))
+        marks = np.where(is_missing, EMPTY, self.marks)
+        return replace(self, with_point=point, with_comma=comma, marks=marks, missing=words)
 
     def without_rows(self, dropped: Mask, notes: Sequence[str]) -> "Table":
         kept, gaps = np.flatnonzero(~dropped), np.zeros(len(self), int) if self.gaps is None else self.gaps
         if not len(kept):
             raise ValueError(f"{self.name} has no rows.")
-        arrays = {name: getattr(self, name)[kept] for name in ("with_point", "with_comma", "is_missing", "marks")}
+        arrays = {name: getattr(self, name)[kept] for name in ("with_point", "with_comma", "marks")}
         return replace(
             self,
             texts=lambda position: self.texts(position)[kept],
@@ -87,6 +108,13 @@ class Table:
 def listed(items: Sequence[Any]) -> str:
     shown = ", ".join(repr(item[:40] if isinstance(item, str) else item) for item in items[:_MOST_LISTED])
     return shown + f" and {len(items) - _MOST_LISTED:,} more" * (len(items) > _MOST_LISTED)
+
+
+def plain(value: float, digits: int = 4) -> str:
+    """An amount as people write it: 123,500 and not 1.235e+05."""
+    if not 1e-6 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    return f"{Decimal(f'{value:.{digits}g}'):,f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,25 +1,22 @@
-"""Workbooks. A sheet is read as the text that it would be saved as, with a line for each of its rows."""
+"""Workbooks. A sheet's rows count as its lines, and its numbers and durations are taken as it holds them."""
 
-import csv
-import re
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import time, timedelta
+from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from widemargin._core.inputs import folded
-from widemargin._tables.delimited import read_delimited
-from widemargin._tables.layout import TableOptions
+from widemargin._tables.layout import HEAD_LINES, Record, TableOptions, find_layout
+from widemargin._tables.lines import LineAudit
 from widemargin._tables.table import Table, listed
 
 # How a zip archive begins, as in xlsx and ods; and how the older xls does.
 _BEGINNINGS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 _MAX_ROWS, _MAX_COLUMNS, _MAX_CHARACTERS, _ROWS_WITH_NAMES = 2**20, 2**14, 2**15 - 1, 30
-# In ods, calamine gives a duration under a day as a time of day, and any other as this text.
-_ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d+)M(\d+(?:\.\d+)?)S")
 
 
 def is_workbook(path: Path) -> bool:
@@ -27,68 +24,31 @@ def is_workbook(path: Path) -> bool:
         return file.read(4) in _BEGINNINGS
 
 
-def read_workbook(path: Path, name: str, sheet: str | None, options: TableOptions, scratch: Path) -> Table:
+def read_workbook(path: Path, name: str, sheet: str | None, options: TableOptions) -> Table:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        title = _chosen_sheet(book, name, sheet, options.known_names)
-        rows = _rows(book, title, skip_empty_area=False)
+        found = book.get_sheet_by_name(title := _chosen_sheet(book, name, sheet, options.known_names))
+        rows: list[list[Any]] = found.to_python(skip_empty_area=False, preserve_errors=True)  # Or #N/A would be empty.
     except CalamineError as error:
         raise ValueError(f"{name} cannot be read as an Excel workbook: {error}.") from None
-    with (text := scratch / "sheet.csv").open("w", encoding="utf-8", newline="") as copy:
-        csv.writer(copy, lineterminator="\n").writerows(map(_typed, row) for row in rows)
-    table = read_delimited(text, name, replace(options, encoding="utf-8", delimiter=","), scratch)
-    _settle_numbers(table, rows)
+    for (top, left), (bottom, _) in found.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1] if rows and left < len(rows[0]) else ():
+            row[left] = rows[top][left]
+
+    def records(end: int | None) -> Iterable[Record]:
+        return (Record(k, k + 1, list(map(_shown, rows[k]))) for k in range(len(rows))[options.skip : end])
+
+    layout = find_layout([each for each in records(options.skip + HEAD_LINES) if any(each.cells)], ",", name, options)
+    table = LineAudit(name, layout).table(records(None), np.array([list(map(_held, row)) for row in rows]))
     notes = [f"read the sheet {title!r}; --sheet names another"] * (sheet is None and len(book.sheet_names) > 1)
-    if timed := _settle_durations(table, rows):
-        notes.append(f"read the durations in {listed(timed)} as hours")
-    return replace(table, notes=[*notes, *table.notes], encoding=None)
+    return replace(table, notes=[*notes, *table.notes])
 
 
-def _rows(book: Any, title: str, **extent: Any) -> list[list[Any]]:
-    """Left to itself, calamine gives an error such as #N/A as an empty cell."""
-    return book.get_sheet_by_name(title, load_merged_cells=False).to_python(preserve_errors=True, **extent)
-
-
-def _settle_numbers(table: Table, rows: Sequence[Sequence[Any]]) -> None:
-    """A cell that holds the number 1.125 is not 1125, whichever decimal mark the text around it has."""
-    is_unclear = np.abs(table.with_point - table.with_comma) > 0
-    if is_unclear.any():
-        held = np.fromiter({cell for row in rows for cell in row if type(cell) is float and cell % 1}, float)
-        is_unclear[is_unclear] = np.isin(table.with_point[is_unclear], held)
-        table.with_comma[is_unclear] = table.with_point[is_unclear]
-
-
-def _settle_durations(table: Table, rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Give each duration its hours as its number, and name their columns. Its text stays, for --id and --text."""
-    assert table.layout is not None
-    timed = []
-    for place, title in enumerate(table.layout.names):
-        name, cells = (
-            title or f"column{place + 1}",
-            {row[place] for row in rows if type(row[place]) in (timedelta, time, str)},
-        )
-        spans = {cell: hours for cell in cells if (hours := _hours(cell)) is not None}
-        if name in table.names and not all(isinstance(cell, time) for cell in spans):
-            by_text = {_typed(cell): hours for cell, hours in spans.items()}
-            position = table.names.index(name)
-            found = np.array([by_text.get(text, np.nan) for text in table.texts(position)])
-            for numbers in (table.with_point, table.with_comma):
-                np.copyto(numbers[:, position], found, where=~np.isnan(found))
-            timed += [name] * (not np.isnan(found).all())
-    return timed
-
-
-def _hours(cell: timedelta | time | str) -> float | None:
-    if isinstance(cell, timedelta):
-        return cell / timedelta(hours=1)
-    if isinstance(cell, time):
-        return cell.hour + cell.minute / 60 + (cell.second + cell.microsecond / 1e6) / 3600
-    if not (found := _ISO_DURATION.fullmatch(cell)):
-        return None
-    return (-1 if found[1] else 1) * (int(found[2]) + int(found[3]) / 60 + float(found[4]) / 3600)
+def _held(cell: Any) -> float:
+    return cell / timedelta(hours=1) if type(cell) is timedelta else cell if type(cell) in (float, int) else math.nan
 
 
 def _chosen_sheet(book: Any, name: str, sheet: str | None, known_names: Sequence[str]) -> str:
@@ -111,10 +71,13 @@ def _chosen_sheet(book: Any, name: str, sheet: str | None, known_names: Sequence
         raise ValueError(f"{name} shows no sheet of cells. --sheet takes one of {listed(book.sheet_names)}.")
     if len(titles) == 1:
         return titles[0]
-    tops = {title: _rows(book, title, nrows=_ROWS_WITH_NAMES) for title in titles}
+    tops = {
+        title: book.get_sheet_by_name(title, load_merged_cells=False).to_python(nrows=_ROWS_WITH_NAMES)
+        for title in titles
+    }
     known = set(map(folded, known_names))
     fitness = {
-        title: (max((len(known & {folded(_typed(cell)) for cell in row}) for row in top), default=0), len(top) > 1)
+        title: (max((len(known & {folded(_shown(cell)) for cell in row}) for row in top), default=0), len(top) > 1)
         for title, top in tops.items()
     }
     if len(best := [title for title in titles if fitness[title] == max(fitness.values())]) > 1:
@@ -122,11 +85,11 @@ def _chosen_sheet(book: Any, name: str, sheet: str | None, known_names: Sequence
     return best[0]
 
 
-def _typed(cell: Any) -> str:
+def _shown(cell: Any) -> str:
     if type(cell) is float:
         return repr(cell).removesuffix(".0")
     text = str(getattr(cell, "value", cell))  # An error's value is what the sheet shows.
-    return text.upper() if type(cell) is bool else " ".join(text.splitlines())
+    return text.upper() if type(cell) is bool else " ".join(text.splitlines()).strip()
 
 
 def write_workbook(file: IO[bytes], rows: Iterable[Sequence[Any]], scratch: Path) -> None:

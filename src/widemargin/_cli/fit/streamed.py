@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._cli.datasets import Dataset, feature_cells, table_datasets
+from widemargin._cli.reading.datasets import Dataset, feature_cells, table_datasets
+from widemargin._cli.reading.sources import Source
 from widemargin._cli.settings import Roles
-from widemargin._cli.sources import Source
 from widemargin._core.inputs import as_dense
 from widemargin._core.types import Floats, Matrix
 from widemargin._estimators.table_encoder import TableEncoder
-from widemargin._tables.columns import Columns, Habits
+from widemargin._tables.columns import Columns
+from widemargin._tables.habits import Habits
 from widemargin._tables.parquet import is_parquet
 
 
@@ -34,8 +35,10 @@ def streamed_dataset(source: Source, roles: Roles, task: str | None, scheduler: 
         raise ValueError("--group and --time need the rows in memory, so they take one file and no scheduler.")
     encoder, pieces = None, []
     for piece in table_datasets(source, roles, task):
-        encoder = (encoder or piece.front).partial_fit(piece.X)
-        pieces.append(replace(piece, X=len(piece.X), place=lambda row: f"row {row + 1}"))
+        if piece.front.words:
+            raise ValueError("Free text needs the rows in memory, so it takes one file and no scheduler.")
+        encoder = (encoder or piece.front).partial_fit(piece.X, piece.y)
+        pieces.append(replace(piece, X=len(piece.X), groups=None, subjects=None, place=lambda row: f"row {row + 1}"))
     first, n_rows = pieces[0], sum(piece.X for piece in pieces)
     assert encoder is not None
     y, weight = (
@@ -47,13 +50,14 @@ def streamed_dataset(source: Source, roles: Roles, task: str | None, scheduler: 
         f"{note} (in the first piece)" if note.startswith("imputed") and len(pieces) > 1 else note
         for note in first.notes
     ]
+    habits = first.memo["habits"] | ({"ranges": {}} if len(pieces) > 1 else {})  # Those are the first piece's only.
     whole = replace(
         first,
         y=y,
         weight=weight,
         front=None,
         encoder=encoder,
-        memo={**first.memo, "spellings": spellings},
+        memo={**first.memo, "spellings": spellings, "habits": habits},
         notes=notes,
         unlabelled=sum(piece.unlabelled for piece in pieces),
     )
@@ -87,8 +91,9 @@ def streamed_dataset(source: Source, roles: Roles, task: str | None, scheduler: 
 
 
 def _prepared(source: Source, encoder: TableEncoder, memo: dict[str, Any]) -> Iterator[Floats]:
-    for table in source.tables([]):
-        columns = Columns(table, source.reading.decimal, Habits.of(memo))
+    habits = Habits.of(memo)
+    for table in source.tables([], habits):
+        columns = Columns(table, source.reading.decimal, habits)
         cells = feature_cells(columns, encoder)
         if memo["target"] is not None:
             position = table.position(memo["target"])

@@ -1,29 +1,43 @@
 """A file as something to learn from: features, a target, weights, and a record of what was decided on the way."""
 
 import re
-import shlex
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import StandardScaler
 
+from widemargin._cli.reading.relatives import groups_of, likeness_to_subjects, times_of
+from widemargin._cli.reading.sources import Source
+from widemargin._cli.reading.target import MAX_CLASSES, Target, is_measurement
 from widemargin._cli.settings import Roles
-from widemargin._cli.sources import Source
-from widemargin._cli.target import MAX_CLASSES, Target, groups_of, is_measurement, times_of
-from widemargin._core.types import Array, Floats, Mask, Matrix
+from widemargin._core.inputs import folded
+from widemargin._core.types import Array, Floats, Indices, Mask, Matrix
 from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._files.libsvm_text import read_libsvm_data
 from widemargin._operators.wide_rows import columns_at
 from widemargin._tables.columns import Columns
+from widemargin._tables.dates import are_day_numbers
+from widemargin._tables.kinds import FREE_TEXT, IDENTIFIER, why_useless
+from widemargin._tables.names import is_subject_name
 from widemargin._tables.spellings import is_told_by_case
 from widemargin._tables.table import Table, counted, listed
 
-# An identifier repeats if it has under this share of different values.
-_REPEATED = 0.9
+
+class Groups(NamedTuple):
+    """A column's name, and a number for each row's value in it. `is_asked` if the user named the column."""
+
+    name: str
+    codes: Indices
+    is_asked: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(np.unique(self.codes))
 
 
 @dataclass(eq=False)
@@ -45,9 +59,12 @@ class Dataset:
     encoder: TableEncoder | None = None
     # Under the task "labels", y is a 0/1 matrix. These are the labels in the file that its columns stand for.
     labels: Array | None = None
-    # For cross-validation: a number for each row's group, and its rank in time.
-    groups: Array | None = None
+    # For cross-validation: the rows that belong together, those that may, and each row's rank in time.
+    groups: Groups | None = None
+    subjects: Groups | None = None
     times: Array | None = None
+    # How each of a table's columns was read.
+    readings: dict[str, str] = field(default_factory=dict)
 
     def all_notes(self) -> list[str]:
         if not self.unlabelled:
@@ -75,8 +92,19 @@ def read_dataset(source: Source, roles: Roles, task: str | None) -> Dataset:
 
 
 def _libsvm_dataset(source: Source, roles: Roles, task: str | None) -> Dataset:
-    if roles.target or roles.weight or roles.drop or roles.keep or roles.text or roles.group or roles.time:
+    if (
+        roles.target
+        or roles.weight
+        or roles.drop
+        or roles.keep
+        or roles.text
+        or roles.group
+        or roles.time
+        or roles.words
+    ):
         raise ValueError(f"{source.name} is LIBSVM text, which has no named columns. Its first value is the target.")
+    if source.reading.missing:
+        raise ValueError(f"--missing is for tables, and {source.name} is LIBSVM text.")
     data, labels = read_libsvm_data(source.path, source.name, roles.multilabel or None), None
     if sp.issparse(data.y):
         task, labels = "labels", np.unique(data.y.indices).astype(int)
@@ -130,97 +158,140 @@ class _Plan:
         table, said = columns.table, (roles.target, roles.weight, roles.group, roles.time)
         self.columns, self.roles = columns, roles
         target, *others = (None if name is None else table.position(name) for name in said)
-        dropped, self.kept, self.as_text, self.cased = (
-            _named(table, names) for names in (roles.drop, roles.keep, roles.text, roles.case)
+        dropped, columns.verbatim, self.as_text, self.cased, worded = (
+            _named(table, names) for names in (roles.drop, roles.keep, roles.text, roles.case, roles.words)
         )
-        if target is not None and target in {*others, *dropped}:
+        if target is not None and target in {*others, *dropped, *worded}:
             raise ValueError(
                 f"Column {table.names[target]!r} is the target, so it cannot be dropped or have another role."
             )
-        self.weight, self.group, self.time = (
-            None if position is None else table.names[position] for position in others
-        )
+        self.weight, self.group, self.time = (None if place is None else table.names[place] for place in others)
         self.target = (
             None if target is None else Target(columns, target, task, target in self.as_text, target in self.cased)
         )
         self.task = task or (self.target.task if self.target else "classes")
-        self.is_text: dict[str, bool] = {}
-        self.left_out: dict[str, str] = {}
-        features = [k for k in range(len(table.names)) if k not in {target, *others, *dropped}]
+        uses = zip([target, *others], ("the target", "the weights", "the groups", "the times"), strict=True)
+        self.uses = dict.fromkeys(dropped, "dropped") | {place: use for place, use in uses if place is not None}
+        self.is_text, self.left_out = dict[str, bool](), dict[str, str]()
+        features = [position for position in range(len(table.names)) if position not in self.uses]
         for position in features:
-            self._type(position, is_alone=len(features) == 1)
+            if position in worded:
+                self.is_text[table.names[position]] = True
+            else:
+                self._type(position, is_alone=len(features) == 1)
+        self.words = [name for position, name in enumerate(table.names) if position in worded - set(self.uses)]
+        if not self.is_text:
+            self.words = [name for name, reason in self.left_out.items() if reason == FREE_TEXT and roles.encode]
+            self.is_text = dict.fromkeys(self.words, True)
+            self.left_out = {name: reason for name, reason in self.left_out.items() if name not in self.words}
         if not self.is_text:
             raise ValueError(f"{table.name} has no column to learn from. {self._left_out_note() or 'See --delimiter'}.")
+        spellings = Counter(map(folded, table.names))
+        columns.seen.twins = [name for name in table.names if spellings[folded(name)] > 1]
+        columns.seen.missing = list(table.missing)
 
     def _type(self, position: int, is_alone: bool) -> None:
         columns, name, notes = self.columns, self.columns.table.names[position], dict(self.columns.notes)
+        is_kept = position in columns.verbatim
         is_text = position in self.as_text or not columns.is_numeric(position)
-        is_text = is_text or (position not in self.kept and columns.is_code(position))
+        is_text = is_text or (not is_kept and columns.is_code(position))
         if is_text and is_told_by_case(columns.table.texts(position)):
             self.cased.add(position)
-        remedy = ", or use --text or --drop"
-        values = (
-            columns.categories(position, keeps_case=position in self.cased)
-            if is_text
-            else columns.numbers(position, remedy)
-        )
-        is_wanted = position in self.kept | self.as_text or (is_alone and not is_text)
-        if reason := (None if is_wanted else columns.why_useless(position, values)) or (
-            "text" if is_text and not self.roles.encode else None
-        ):
+        if is_text:
+            values = columns.categories(position, keeps_case=position in self.cased)
+        else:
+            values = columns.numbers(position, ", or use --text or --drop")
+        present = values[values != "" if is_text else ~np.isnan(values)]
+        is_wanted = is_kept or position in self.as_text or (is_alone and not is_text)
+        reason = None if is_wanted else why_useless(name, present, name in columns.seen.units)
+        if reason := reason or ("text" if is_text and not self.roles.encode else None):
             self.left_out[name] = reason
             columns.notes = notes | {note: None for note in columns.notes if "but counts as text" in note}
-            present = values[~columns.table.is_missing[:, position]].tolist()
-            if reason == "an identifier" and self.group is None and len(set(present)) < _REPEATED * len(present):
-                columns.notes[
-                    f"values of {name!r} repeat; --group {shlex.quote(name)} keeps related rows in one fold"
-                ] = None
-        else:
-            self.is_text[name] = is_text
+            columns.forget(position)
+            return
+        self.is_text[name] = is_text
+        if not (is_text or is_wanted or name in columns.seen.units) and are_day_numbers(present, is_named=False):
+            columns.notes[f"the numbers of {name!r} may be dates; --drop leaves them out"] = None
 
     def _left_out_note(self) -> str:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
-        return f"left out {reasons}; --keep uses a column anyway" if reasons else ""
+        words = ", and --words learns from text" * (FREE_TEXT in self.left_out.values())
+        return f"left out {reasons}; --keep uses a column anyway{words}" if reasons else ""
+
+    def _encoder(self) -> TableEncoder:
+        names, roles = self.columns.table.names, self.roles
+        cased = [name for position in sorted(self.cased) if self.is_text.get(name := names[position])]
+        placeholders = {
+            names[position]: list[float]() for position in self.columns.verbatim
+        } | self.columns.placeholders
+        settings = roles.impute, roles.scale is not False, cased, self.words, placeholders, roles.impute
+        return TableEncoder(list(self.is_text), list(self.is_text.values()), *settings)
 
     def dataset(self, columns: Columns) -> Dataset:
-        table, scale, target = columns.table, self.roles.scale is not False, self.target
-        cased = [
-            name for position in sorted(self.cased) if self.is_text.get(name := self.columns.table.names[position])
-        ]
-        encoder = TableEncoder(list(self.is_text), list(self.is_text.values()), self.roles.impute, scale, cased)
+        table, target, encoder = columns.table, self.target, self._encoder()
         X, y, weight, spellings = feature_cells(columns, encoder), None, None, dict[Any, str]()
         used: Mask = np.ones(len(table), dtype=bool)
         if target is not None and self.task != "novelty":
             y, used, spellings = target.read(columns, column_of(table, target.name, encoder.names))
-        rows = np.flatnonzero(used)
         if self.weight is not None:
-            weight = columns.numbers(column_of(table, self.weight))[used]
-            if not (weight >= 0).all():
-                raise ValueError(
-                    f"{table.name}, {table.place(rows[(weight >= 0).argmin()])}: the weight is missing or negative."
-                )
-        has_header = table.layout is None or table.layout.has_header
-        memo = {
-            "target": target and target.name,
-            "spellings": spellings,
-            "headerless": None if has_header else table.names,
-        }
-        habits = {name: value for name, value in vars(self.columns.seen).items() if name != "has_new_rules"}
-        memo |= {"habits": habits, "blank": target and target.blank}
+            weight = columns.numbers(position := column_of(table, self.weight), are_measured=False)
+            columns.fault(position, used & ~(weight >= 0), "the weight is missing or negative.", "in column {name!r},")
+            weight = weight[used]
+        columns.refuse_bad_cells()
+        rows, has_header = np.flatnonzero(used), table.layout is None or table.layout.has_header
+        memo: dict[str, Any] = {"target": target and target.name, "blank": target and target.blank}
+        memo["spellings"] = spellings
+        memo |= {"headerless": None if has_header else table.names, "habits": self.columns.seen.as_notes()}
         dataset = Dataset(X[used], y, weight, encoder, self.task, memo, lambda row: table.place(rows[row]))
         dataset.origin, dataset.unlabelled = table.name, len(table) - len(rows)
-        dataset.groups = None if self.group is None else groups_of(columns, column_of(table, self.group), rows)
         dataset.times = None if self.time is None else times_of(columns, column_of(table, self.time), rows)
-        dataset.notes = self._notes(columns, encoder, X)
+        dataset.notes, dataset.readings = self._notes(columns, encoder, X), self._readings()
+        if y is not None:
+            self._relate(columns, rows, dataset)
         return _checked(dataset)
 
+    def _relate(self, columns: Columns, rows: Indices, dataset: Dataset) -> None:
+        """Find the rows that belong together: as the user says, by an identifier, or perhaps by a feature."""
+
+        def groups(name: str) -> Groups:
+            return Groups(name, groups_of(columns, column_of(columns.table, name), rows))
+
+        if self.group is not None:
+            dataset.groups = groups(self.group)._replace(is_asked=True)
+            return
+        identifiers = [groups(name) for name, reason in self.left_out.items() if reason == IDENTIFIER]
+        coarsest = min(identifiers, key=lambda each: each.size, default=None)
+        if coarsest and coarsest.size < len(rows):
+            if self.time is None:
+                dataset.groups = coarsest
+            else:
+                dataset.notes.append(f"values of {coarsest.name!r} repeat; --group keeps related rows in one fold")
+        likeness = {
+            name: likeness_to_subjects(name, cells if is_text else cells.astype(float), dataset.y)
+            for (name, is_text), cells in zip(self.is_text.items(), dataset.X.T, strict=True)
+            if name not in self.words and (is_text or is_subject_name(name))
+        }
+        if any(likeness.values()):
+            dataset.subjects = groups(max(likeness, key=likeness.__getitem__))
+
+    def _readings(self) -> dict[str, str]:
+        def reading(position: int, name: str) -> str:
+            if position in self.uses or name in self.left_out:
+                return self.uses.get(position) or f"left out ({self.left_out[name]})"
+            if self.is_text[name]:
+                return "words" if name in self.words else "categories"
+            return f"numbers ({unit})" if (unit := self.columns.seen.units.get(name)) else "numbers"
+
+        return {name: reading(position, name) for position, name in enumerate(self.columns.table.names)}
+
     def _notes(self, columns: Columns, encoder: TableEncoder, X: Array) -> list[str]:
-        texts, numeric = ([name for name, is_text in self.is_text.items() if is_text == kind] for kind in (True, False))
+        numeric, texts = encoder.numeric, encoder.categorical
         notes = [
             *columns.table.notes,
             *columns.notes,
             f"standardised {counted(len(numeric), 'numeric column')}" if encoder.scale and numeric else "",
             f"one-hot encoded {listed(texts)}" if texts else "",
+            f"weighed the words of {listed(self.words)} by TF-IDF" if self.words else "",
             imputed_note(encoder, X),
             self._left_out_note(),
         ]
@@ -241,20 +312,23 @@ def column_of(table: Table, name: str, others: Sequence[str] = ()) -> int:
 
 
 def feature_cells(columns: Columns, encoder: TableEncoder) -> Array:
-    """The columns that an encoder takes, in its order."""
+    """The columns that an encoder takes, in its order. One whose list of placeholders is empty has none."""
     table = columns.table
     cells = np.empty((len(table), len(encoder.names)), dtype=object if any(encoder.is_text) else np.float64)
-    categories = iter(getattr(encoder, "categories_", ()))
+    categories, places = iter(getattr(encoder, "categories_", ())), {name: k for k, name in enumerate(table.names)}
+    for name, codes in (encoder.placeholders or {}).items():
+        if codes:
+            columns.placeholders[name] = list(codes)
+        elif (position := table.find(name)) is not None:
+            columns.verbatim.add(position)
     for number, (name, is_text) in enumerate(zip(encoder.names, encoder.is_text, strict=True)):
-        position = column_of(table, name, encoder.names)
-        values = (
-            columns.categories(position, next(categories, ()), name in encoder.cased)
-            if is_text
-            else columns.numbers(position)
-        )
-        cells[:, number] = values
-        if not encoder.impute and not is_text and (gaps := np.isnan(values)).any():
-            raise ValueError(
-                f"{table.name}, {table.place(int(gaps.argmax()))}: {name!r} is missing, and imputing is off."
-            )
+        position = places[name] if name in places else column_of(table, name, encoder.names)
+        if name in encoder.words:
+            cells[:, number] = table.texts(position)
+        elif is_text:
+            cells[:, number] = columns.categories(position, next(categories, ()), name in encoder.cased)
+        else:
+            cells[:, number] = values = columns.numbers(position)
+            if not encoder.impute:
+                columns.fault(position, np.isnan(values), "is missing, and imputing is off.", "{name!r}")
     return cells

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import expit
 
-from widemargin._cli.libsvm_flags import Flags
-from widemargin._cli.libsvm_results import say_figures, write_predictions
+from widemargin._cli.libsvm.flags import Flags
+from widemargin._cli.libsvm.results import say_figures, write_predictions
 from widemargin._cli.output import check_outputs
 from widemargin._core.types import Array, Floats, Matrix
 from widemargin._estimators.one_class import OneClassSVM

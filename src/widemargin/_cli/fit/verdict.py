@@ -8,19 +8,29 @@ from matplotlib.axes import Axes
 from sklearn.metrics import precision_recall_curve
 
 from widemargin._core.types import Floats, Mask
+from widemargin._tables.table import plain
 from widemargin.plot._canvas import COLOURS, INK
 
-_DRIVERS, _FEW_ROWS, _BINS, _MOST_POINTS = 3, 200, 10, 400
+_DRIVERS, _BARS, _FEW_ROWS, _BINS, _MOST_POINTS = 3, 10, 200, 10, 400
 _CAUTION = "These are associations, not causes."
 
 
 def verdict(summary: dict[str, Any], warnings: Sequence[str]) -> Iterator[str]:
     found = summary.get("cross_validation", {})
     yield _quality(summary, found)
+    if wider := found.get("new_subjects"):
+        error = plain(wider["error"], 3) if summary["task"] == "values" else f"{wider['error']:.1%}"
+        yield f"For new values of {wider['column']}, which may name subjects, the error is {error}."
     yield _drivers(summary)
-    reasons = [*warnings, *(f"{note[0].upper()}{note[1:]}." for note in summary["notes"] if "--group" in note)]
+    reasons = [
+        *warnings,
+        *(
+            f"{note[0].upper()}{note[1:]}."
+            for note in summary["notes"]
+            if "use --group" in note or "--group keeps" in note
+        ),
+    ]
     reasons += ["With so few rows, all these figures are rough."] * (summary["rows"] < _FEW_ROWS)
-    reasons += ["C was chosen on the same folds, so the figures are a little optimistic."] * ("grid" in found)
     yield " ".join(["What to distrust:", *reasons, "The figures hold only for rows like these."])
 
 
@@ -32,8 +42,8 @@ def _quality(summary: dict[str, Any], found: dict[str, Any]) -> str:
     opening = f"The model is {'better' if found['beats_constant'] else 'no better'} than guessing. "
     opening += f"On {found['held_out']} that it had not seen"
     if summary["task"] == "values":
-        guessed = f"Always guessing one value is off by {found['constant_error']:.3g}."
-        return f"{opening}, it is off by {found['error']:.3g} on average. {guessed}"
+        guessed = f"Always guessing one value is off by {plain(found['constant_error'], 3)}."
+        return f"{opening}, it is off by {plain(found['error'], 3)} on average, and R² is {found['r2']:.2f}. {guessed}"
     text = (
         f"{opening}, it is wrong {found['error']:.1%} of the time"
         f"{', with all classes counted alike' * found['is_balanced']}. "
@@ -49,18 +59,22 @@ def _quality(summary: dict[str, Any], found: dict[str, Any]) -> str:
 
 
 def _drivers(summary: dict[str, Any]) -> str:
-    if not (planes := summary.get("hyperplanes")):
+    if "drivers" not in summary:
         return "With a kernel, no column has a weight of its own, so this page cannot say what drives the model."
-    if len(planes) > 1:
-        names = dict.fromkeys(name for plane in planes for name in list(plane["coefficients"])[:1])
-        return f"What drives it most: {', '.join(map(str, list(names)[: 2 * _DRIVERS]))}. {_CAUTION}"
-    ways = [f"towards {name}" for name in summary["classes"]] or ["down", "up"]
-    pushes = [
-        f"{name} ({ways[int(weight > 0)]})"
-        for name, weight in list(planes[0]["coefficients"].items())[:_DRIVERS]
-        if weight
-    ]
-    return f"What drives it most, as each grows or applies: {', '.join(pushes) or 'nothing'}. {_CAUTION}"
+    ways, pushes = [f"towards {name}" for name in summary["classes"]] or ["down", "up"], []
+    for each in summary["drivers"][:_DRIVERS]:
+        cause = "" if each["feature"] == each["column"] else f"{each['feature']}: "
+        way = f" ({cause}{ways[each['direction'] > 0]})" if "direction" in each else ""
+        pushes.append(f"{each['column']}{way}")
+    growing = ", as each grows or applies" * (len(summary["hyperplanes"]) == 1)
+    return f"What drives it most{growing}: {', '.join(pushes) or 'nothing'}. {_CAUTION}"
+
+
+def draw_drivers(drivers: Sequence[dict[str, Any]], *, ax: Axes) -> None:
+    shown = drivers[:_BARS][::-1]
+    ax.barh(range(len(shown)), [each["spread"] for each in shown], color=COLOURS[0])
+    ax.set_yticks(range(len(shown)), [str(each["column"])[:30] for each in shown], parse_math=False)
+    _finish(ax, "spread of its part of the score", "")
 
 
 def draw_thresholds(is_second: Mask, scores: Floats, are_shares: bool, used: float | None, *, ax: Axes) -> None:
@@ -86,4 +100,5 @@ def _finish(ax: Axes, x_label: str, y_label: str) -> None:
     ax.set_ylabel(y_label, fontsize=14)
     ax.tick_params(labelsize=12)
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, fontsize=12, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    if ax.get_lines():
+        ax.legend(frameon=False, fontsize=12, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)

@@ -1,4 +1,4 @@
-"""The columns that are no features: the target, and those that say how to cross-validate."""
+"""The column to predict."""
 
 from collections import Counter
 from typing import Any
@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 
 from widemargin._core.errors import warn
-from widemargin._core.types import Array, Floats, Indices, Mask
+from widemargin._core.types import Array, Floats, Mask
 from widemargin._tables.columns import EXACT_BELOW, Columns
-from widemargin._tables.names import moments
-from widemargin._tables.spellings import are_answers, is_told_by_case, is_yes, slips, unticked_label
+from widemargin._tables.spellings import answer_of, are_answers, is_told_by_case, slips, unticked_label
 from widemargin._tables.table import listed
 
 # Pairs of classes grow with the square of this. More labels than this are an identifier or a measurement.
 MAX_CLASSES = 1000
 # So few different values with a unit, such as 3 stars, are labels.
 _FEW_LABELS = 12
+# From so many on, whole numbers are pointed out as classes.
+_MANY_LABELS = 6
 # Beside yes and no, these are no answer.
 _DASHES = ["-", "--", "\u2013", "\u2014"]
 
@@ -26,6 +27,12 @@ def is_measurement(values: Floats) -> bool:
         len(distinct) > 20 and np.ptp(distinct) > 2 * len(distinct)
     )
     return len(distinct) > 2 and bool(is_many or (distinct % 1).any() or len(distinct) == len(values) > 5)
+
+
+def _is_spread_like_a_quantity(values: Floats) -> bool:
+    """Whether neighbouring numbers are about as common as each other, which the numbers of classes need not be."""
+    counts = np.sqrt(np.unique(values[~np.isnan(values)], return_counts=True)[1])
+    return len(counts) > _FEW_LABELS and bool(np.mean(np.diff(counts) ** 2) < np.var(counts) > 0.5)
 
 
 class Target:
@@ -41,7 +48,14 @@ class Target:
         self.is_numeric = not (is_text or self.blank or (is_few and not is_plain)) and columns.is_numeric(position)
         if self.is_numeric:
             values = columns.numbers(position, f", or use --text {self.name!r} if these are labels")
-            task = task or ("values" if is_measurement(values) else "classes")
+            if task is None:
+                task = "values" if is_measurement(values) or _is_spread_like_a_quantity(values) else "classes"
+                if task == "classes" and (count := len(np.unique(values[~np.isnan(values)]))) >= _MANY_LABELS:
+                    remark = f"the {count} different numbers of {self.name!r} as classes; if they measure something,"
+                    if count > _FEW_LABELS:
+                        warn(f"Took {remark} use --model svr. --model svm confirms them as classes.")
+                    else:
+                        columns.notes[f"took {remark} use --model svr"] = None
             self.is_numeric = not ((values % 1 > 0) | (np.abs(values) >= EXACT_BELOW)).any()
         self.task, self._tick = task or "classes", ""
 
@@ -66,7 +80,7 @@ class Target:
                 f"read an empty cell of column {self.name!r} as {self.blank!r}, since all others hold a tick"
             ] = None
             self._tick = self._tick or max(ticks := Counter(filter(None, labels)), key=ticks.__getitem__, default="")
-            is_tick = np.isin(labels, [label for label in set(labels) if is_yes(label)])
+            is_tick = np.isin(labels, [label for label in set(labels) if answer_of(label)])
             return np.where(table.texts(position) == "", self.blank, np.where(is_tick, self._tick, labels))
         if not self.is_verbatim and are_answers(set(labels).difference(_DASHES)):
             labels[np.isin(labels, _DASHES)] = ""
@@ -77,33 +91,3 @@ class Target:
                 f"--text {self.name!r} keeps it apart."
             )
         return labels
-
-
-def groups_of(columns: Columns, position: int, rows: Indices) -> Indices:
-    """A row without a group is one to itself."""
-    names = columns.categories(position)[rows].astype(str)
-    return np.where(names == "", -1 - np.arange(len(rows)), np.unique(names, return_inverse=True)[1])
-
-
-def times_of(columns: Columns, position: int, rows: Indices) -> Indices:
-    """Each row's rank among the different times."""
-    table, texts = columns.table, columns.table.texts(position)[rows]
-    if columns.has_only_numbers(position):
-        readings = [columns.numbers(position)[rows]]
-    else:
-        by_text = (moments(texts, order) for order in ("day first", "month first"))
-        readings = [np.array([known[text] for text in texts], "datetime64[s]") for known in by_text]
-    best = min(readings, key=lambda each: np.isnan(each).sum())
-    if np.isnan(best).any():
-        row = int(np.isnan(best).argmax())
-        where = f"{table.name}, {table.place(rows[row])}: {texts[row][:60]!r} in column {table.names[position]!r}"
-        raise ValueError(f"{where} is no date or number, which --time needs. Write it as in 2024-12-31.")
-    first, last = (
-        np.unique(each if not np.isnan(each).any() else best, return_inverse=True)[1]
-        for each in (readings[0], readings[-1])
-    )
-    if (first != last).any():
-        row = int((readings[0] != readings[-1]).argmax())
-        where = f"{table.name}, {table.place(rows[row])}: {texts[row]!r} in column {table.names[position]!r}"
-        raise ValueError(f"{where} may have the day or the month first. For --time, write dates as in 2024-12-31.")
-    return first

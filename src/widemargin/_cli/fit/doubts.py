@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._cli.datasets import Dataset
+from widemargin._cli.reading.datasets import Dataset
 from widemargin._core.types import Array
 from widemargin._estimators.table_encoder import TableEncoder
-from widemargin._tables.table import listed
+from widemargin._tables.table import listed, plain
 
 # On fewer rows than this, or with fewer for each category, a perfect column may be chance.
 _FEWEST_ROWS, _ROWS_PER_CATEGORY = 50, 10
@@ -18,15 +18,25 @@ _NEARLY_ALL = 0.02
 _MOST_ROWS = 20_000
 
 
-def doubts(dataset: Dataset, estimate: dict[str, Any] | None) -> Iterator[str]:
-    if estimate and estimate.get("beats_constant") is False:
+def doubts(dataset: Dataset, summary: dict[str, Any]) -> Iterator[str]:
+    estimate = summary.get("cross_validation", {})
+    if estimate.get("beats_constant") is False:
         yield (
-            f"The model is no better than a constant guess: its cross-validated {estimate['metric']} is "
-            f"{estimate['score']:.3g}, against {estimate['constant_score']:.3g}. Try other columns, or --kernel rbf."
+            f"The model is no better than a constant guess, as far as these rows show: its cross-validated "
+            f"{estimate['metric']} is {plain(estimate['score'], 3)}, against {plain(estimate['constant_score'], 3)}. "
+            "Try more rows, other columns, or --kernel rbf."
         )
-    classes = (estimate or {}).get("classes", {})
+    if (wider := estimate.get("new_subjects")) and wider["error"] > estimate["error"] + 2 * wider["standard_error"]:
+        amount = plain if summary["task"] == "values" else "{:.1%}".format
+        yield (
+            f"On new values of {wider['column']!r} the error is {amount(wider['error'])}, and not "
+            f"{amount(estimate['error'])}. If predictions are for new ones, use --group {shlex.quote(wider['column'])}"
+        )
+    classes = estimate.get("classes", {})
     if missed := [name for name, each in classes.items() if each["precision"] is None and each["rows"]]:
         yield f"In cross-validation the model never predicted {listed(missed)}. --balanced helps rare classes."
+    elif missed := summary.get("never_predicted", []):
+        yield f"The model never predicts {listed(missed)}, even on its training rows. --balanced helps rare classes."
     for name in _giveaways(dataset):
         yield (
             f"Column {name!r} alone all but gives the target away. If it is not known when a prediction is due, "
@@ -46,6 +56,8 @@ def _giveaways(dataset: Dataset) -> Iterator[str]:
     rows = slice(None, None, 1 + len(dataset.y) // _MOST_ROWS)
     y = dataset.y[rows] if dataset.task == "values" else np.unique(dataset.y[rows], return_inverse=True)[1]
     for name, is_text, cells in zip(encoder.names, encoder.is_text, dataset.X[rows].T, strict=True):
+        if name in encoder.words:
+            continue
         values = cells.astype(str if is_text else float)
         if _is_told_by_value(values, y) or (
             not is_text and (_is_told_by_value(np.isnan(values), y) or _is_told_by_size(values, y))

@@ -10,23 +10,25 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin._cli.datasets import feature_cells, imputed_note, spelled
-from widemargin._cli.estimate import by_class, class_lines, predictions
-from widemargin._cli.explain import explanations
+from widemargin._cli.decision import predictions
+from widemargin._cli.fit.estimate import by_class, class_lines
 from widemargin._cli.label_scores import label_counts, label_fields, label_figures
 from widemargin._cli.output import check_outputs, keep_whole_on_stdout, print_fields, print_json
+from widemargin._cli.predict.explain import explanations
+from widemargin._cli.predict.sink import Sink
+from widemargin._cli.reading.datasets import feature_cells, imputed_note, spelled
+from widemargin._cli.reading.sources import Source, opened
 from widemargin._cli.settings import Reading, Wanted
-from widemargin._cli.sink import Sink
-from widemargin._cli.sources import Source, opened
 from widemargin._core.errors import warn
 from widemargin._core.types import Array, Mask, Matrix
 from widemargin._estimators.parts import model_of, split_model
 from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._files.libsvm_text import label_lists, read_libsvm_data
 from widemargin._files.model_file import read_model
-from widemargin._tables.columns import Columns, Habits
+from widemargin._tables.columns import Columns
+from widemargin._tables.habits import Habits
 from widemargin._tables.spellings import slips
-from widemargin._tables.table import Table, listed
+from widemargin._tables.table import Table, listed, plain
 
 
 @dataclass(frozen=True)
@@ -45,14 +47,14 @@ def run_predict(model_path: Path, reading: Reading, output: Path | None, wanted:
     check_outputs([output], [model_path, reading.path])
     model, memo = read_model(model_path)
     _check_wanted(model, model_path, wanted)
-    threshold = memo.get("threshold") if wanted.threshold is None else wanted.threshold
+    memo |= {} if wanted.threshold is None else {"threshold": wanted.threshold}
     summary: dict[str, Any] = {"rows": 0, "notes": []}
     scored, prints = list[tuple[Any, Any]](), output is None and not as_json
     if prints:
         keep_whole_on_stdout(spelled(getattr(model, "classes_", []), memo))
     with opened(reading) as source, Sink(output, prints, _has_labels(model), source.scratch).opened() as sink:
         for batch in _batches(source, model, memo, wanted.identifiers):
-            predicted = predictions(model, batch.X, threshold)
+            predicted = predictions(model, batch.X, memo)
             columns = _output_columns(model, memo, batch.X, predicted, wanted)
             sink.add(
                 {name + " (given)" * (name in columns): cells for name, cells in batch.carried.items()} | columns,
@@ -66,7 +68,9 @@ def run_predict(model_path: Path, reading: Reading, output: Path | None, wanted:
                     if _has_labels(model)
                     else (predicted[batch.known], batch.truth[batch.known])
                 )
-    if threshold is not None:
+    if "priors" in memo:
+        summary["notes"].append("predicted the class whose probability is highest against its share in training")
+    if (threshold := memo.get("threshold")) is not None:
         summary["threshold"] = threshold
         summary["notes"].append(
             f"predicted {spelled(model.classes_, memo)[1]!r} where its probability is above {threshold:.3g}"
@@ -127,9 +131,12 @@ def _batches(source: Source, model: Any, memo: dict[str, Any], identifiers: Sequ
         X = feature_cells(
             columns, encoder or TableEncoder(names or table.names, [False] * model.n_features_in_, impute=False)
         )
+        novelties, truth = list(columns.novelties), _truth(columns, model, memo, names)
+        columns.refuse_bad_cells()
+        for novelty in novelties:
+            warn(novelty)
         for name, values in encoder.unseen(X).items() if encoder else ():
             warn(f"Column {name!r} has categories not seen in training, which count as none: {listed(values)}.")
-        truth = _truth(columns, model, memo, names)
         notes = [note for note in (*table.notes, *columns.notes, encoder and imputed_note(encoder, X)) if note]
         carried = {
             table.names[position]: table.texts(position).tolist() for position in map(table.position, identifiers)
@@ -139,7 +146,7 @@ def _batches(source: Source, model: Any, memo: dict[str, Any], identifiers: Sequ
 
 
 def _truth(columns: Columns, model: Any, memo: dict[str, Any], features: Sequence[str]) -> Array | None:
-    position = columns.table.find(memo["target"], features) if memo.get("target") else None
+    position = _found(columns.table, memo["target"], features, memo) if memo.get("target") else None
     if position is None or columns.table.is_missing[:, position].all():
         return None
     if is_regressor(model) or (memo["spellings"] and columns.has_only_numbers(position)):
@@ -151,6 +158,15 @@ def _truth(columns: Columns, model: Any, memo: dict[str, Any], features: Sequenc
             labels[labels == slip] = meant
             columns.notes[f"read {slip!r} in column {memo['target']!r} as {meant!r}"] = None
     return np.where(columns.table.texts(position) == "", memo.get("blank") or "", labels)
+
+
+def _found(table: Table, name: str, roles: Sequence[str], memo: dict[str, Any]) -> int | None:
+    """A name matches in another letter case, unless that may be another column's: T is not t, nor CO Co."""
+    twins = Habits.of(memo).twins
+    is_symbol = len(name) <= 2 and any(each in table.names and each != each.swapcase() for each in roles)
+    if name not in table.names and (name in twins or (is_symbol and Habits.of(memo).ranges)):
+        return None
+    return table.find(name, [*roles, *twins])
 
 
 def _named(X: Array, model: Any) -> Array:
@@ -175,8 +191,8 @@ def _with_training_names(table: Table, memo: dict[str, Any], names: list[str], w
             f"{table.name} has {len(table.names)} columns, but the model was "
             f"fitted on {len(layouts[-1]) if layouts else width}."
         )
-    roles = [*names, memo.get("target") or ""]
-    if missing := [name for name in names if table.find(name, roles) is None]:
+    roles, present = [*names, memo.get("target") or ""], set(table.names)
+    if missing := [name for name in names if name not in present and _found(table, name, roles, memo) is None]:
         if len(missing) > 1:
             raise ValueError(f"{table.name} lacks the columns {listed(missing)}. It has {listed(table.names)}.")
         raise table.no_such_column(missing[0])
@@ -261,8 +277,8 @@ def _fields(summary: dict[str, Any], output: Path | None) -> list[tuple[str, str
             (
                 "error",
                 (
-                    f"mean absolute {summary['mean_absolute_error']:.4g}, root mean "
-                    f"square {summary['root_mean_squared_error']:.4g}"
+                    f"mean absolute {plain(summary['mean_absolute_error'])}, root mean "
+                    f"square {plain(summary['root_mean_squared_error'])}"
                 ),
             )
         )

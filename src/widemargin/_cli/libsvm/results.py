@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from widemargin._cli.libsvm_flags import Flags
+from widemargin._cli.libsvm.flags import Flags
 from widemargin._core.streams import replacing
 from widemargin._core.types import Array, Floats
 

@@ -13,6 +13,7 @@ from widemargin._core.types import Array, Floats, Matrix
 from widemargin._estimators.parts import feature_names, final_view, model_of
 from widemargin._models.dual_table import pairs_of
 from widemargin._models.model import Model
+from widemargin._tables.table import plain
 
 _SHOWN, _ENTRIES_AT_ONCE = 3, 2**22
 
@@ -30,7 +31,11 @@ def explanations(model: Any, memo: dict[str, Any], X: Matrix, predicted: Array) 
         for own in map(slice, block.indptr[:-1], block.indptr[1:]):
             largest = own.start + np.argsort(-np.abs(pushes[own]), kind="stable")[:_SHOWN]
             lines.append(
-                "; ".join(f"{names[block.indices[place]]} ({pushes[place]:+.3g})" for place in largest if pushes[place])
+                "; ".join(
+                    f"{names[block.indices[place]]} ({'+' * bool(pushes[place] > 0)}{plain(pushes[place], 3)})"
+                    for place in largest
+                    if pushes[place]
+                )
             )
     return lines
 

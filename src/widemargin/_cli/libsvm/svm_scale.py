@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from widemargin._cli.libsvm_flags import Flags
+from widemargin._cli.libsvm.flags import Flags
 from widemargin._cli.output import check_outputs
 from widemargin._core.errors import warn
 from widemargin._core.streams import replacing

@@ -11,9 +11,9 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.base import clone, is_classifier, is_regressor
 
-from widemargin._cli.liblinear_predict import predictions, read_rows, scores_of
-from widemargin._cli.libsvm_flags import Flags
-from widemargin._cli.libsvm_folds import by_first_appearance, fold_count, folds_of, print_cross_validation
+from widemargin._cli.libsvm.flags import Flags
+from widemargin._cli.libsvm.folds import by_first_appearance, fold_count, folds_of, print_cross_validation
+from widemargin._cli.libsvm.liblinear_predict import predictions, read_rows, scores_of
 from widemargin._cli.output import check_outputs, complain
 from widemargin._core.errors import warn
 from widemargin._core.inputs import as_dense

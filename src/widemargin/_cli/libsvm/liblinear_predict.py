@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from scipy.special import log_expit, softmax
 
-from widemargin._cli.libsvm_flags import Flags
-from widemargin._cli.libsvm_results import say_figures, write_predictions
+from widemargin._cli.libsvm.flags import Flags
+from widemargin._cli.libsvm.results import say_figures, write_predictions
 from widemargin._cli.output import check_outputs
 from widemargin._core.types import Array, Floats, Matrix
 from widemargin._estimators.linear_svm import LinearSVR

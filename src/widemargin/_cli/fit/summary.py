@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._cli.datasets import Dataset, spelled
-from widemargin._cli.estimate import class_lines
+from widemargin._cli.decision import predictions
+from widemargin._cli.fit.drivers import drivers, spread_rows, spreads_of
+from widemargin._cli.fit.estimate import class_lines
 from widemargin._cli.label_scores import label_counts, label_figures
+from widemargin._cli.reading.datasets import Dataset, spelled
 from widemargin._estimators.parts import (
     coefficients_in_own_units,
     feature_names,
@@ -17,10 +19,11 @@ from widemargin._estimators.parts import (
     split_model,
 )
 from widemargin._estimators.slack import slack_of_rows
+from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._selection.results import standard_errors
-from widemargin._tables.table import listed
+from widemargin._tables.table import counted, listed, plain
 
-_SHOWN_COEFFICIENTS, _SHOWN_COLUMNS = 10, 50
+_SHOWN_COEFFICIENTS, _SHOWN_COLUMNS, _SHOWN_NAMES, _SHOWN_DRIVERS = 10, 50, 200, 5
 _SETTINGS = ("kernel", "C", "nu", "gamma", "epsilon", "n_components")
 
 
@@ -40,6 +43,10 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
         "task": dataset.task,
     }
     summary |= {"classes": labels, "notes": dataset.all_notes(), "model": type(final).__name__, "parameters": settings}
+    if dataset.readings:
+        summary["column_readings"] = dataset.readings
+    held = fitted.support if fitted.landmarks is None else fitted.landmarks
+    summary["training_rows_in_model"] = 0 if fitted.kernel is None else held.shape[0]
     if search is not None:
         summary["cross_validation"] = _cross_validation(search)
     if fitted.certificates and fitted.has_two_classes and not is_sparse:
@@ -56,6 +63,9 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
     if fitted.weights is not None:
         weights, intercepts = coefficients_in_own_units(model)
         names, meanings = column_names(model, dataset), hyperplane_names(final, labels)
+        rows, encoder = spread_rows(X), dataset.encoder or dataset.front
+        columns = [column for column, _ in encoder.outputs()] if isinstance(encoder, TableEncoder) else None
+        summary["drivers"], spreads = drivers(rows, fitted.normals, names, columns), spreads_of(rows)
         if is_sparse:
             strength = np.abs(fitted.normals).max(axis=0)
             summary["kept_columns"] = [
@@ -67,7 +77,7 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
                 "intercept": b,
                 "coefficients": {
                     names[k]: w[k]
-                    for k in np.argsort(-np.abs(normal), kind="stable")[:1000]
+                    for k in np.lexsort((-np.abs(normal), -np.abs(normal) * spreads))[:1000]
                     if normal[k] or not is_sparse
                 },
             }
@@ -82,15 +92,17 @@ def column_names(model: Any, dataset: Dataset) -> Any:
     return feature_names(model)
 
 
-def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, float]:
+def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, Any]:
     if dataset.task == "labels":
         found = label_figures(label_counts(final.predict(X), dataset.y))
         return {"training_error": 1 - found["accuracy"], "training_micro_f1": found["micro_f1"]}
     errors: list[Any] = []
     slack: list[Any] = []
+    named = set[Any]()
     for start in range(0, X.shape[0], 2**18):
         rows, y = X[start : start + 2**18], None if dataset.y is None else dataset.y[start : start + 2**18]
-        predicted = np.asarray(final.predict(rows))
+        predicted = np.asarray(predictions(final, rows, dataset.memo))
+        named.update(predicted.tolist() if dataset.task == "classes" else ())
         errors.append(
             predicted < 0
             if dataset.task == "novelty"
@@ -98,10 +110,13 @@ def _training_figures(final: Any, X: Any, dataset: Dataset) -> dict[str, float]:
             if dataset.task == "classes"
             else np.abs(predicted - y)
         )
-        if dataset.task == "classes" and model_of(final).support is not None:
+        if dataset.task == "classes" and model_of(final).support is not None and "threshold" not in dataset.memo:
             slack.append(slack_of_rows(final, rows, y))
     figures = {"outside" if dataset.task == "novelty" else "training_error": errors, "slack_bound": slack}
-    return {
+    missed = spelled(
+        [label for label in np.asarray(getattr(final, "classes_", [])).tolist() if label not in named], dataset.memo
+    )
+    return ({"never_predicted": missed} if missed else {}) | {
         name: float(np.average(np.concatenate(parts), weights=dataset.weight))
         for name, parts in figures.items()
         if parts
@@ -122,7 +137,7 @@ def _cross_validation(search: Any) -> dict[str, Any]:
 
 def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> list[tuple[str, str]]:
     def amount(value: float) -> str:
-        return f"{value:.4g}" if summary["task"] == "values" else f"{value:.2%}"
+        return plain(value) if summary["task"] == "values" else f"{value:.2%}"
 
     classes = f"{'many labels:' if summary['task'] == 'labels' else 'classes'} {listed(summary['classes'])}"
     target = [summary["target"]] * bool(summary["target"]) + [classes] * bool(summary["classes"])
@@ -133,6 +148,7 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
     fields = [
         ("data", f"{summary['data']}: {summary['rows']:,} rows, {summary['columns']:,} features"),
         ("target", ": ".join(target)),
+        ("columns", _reading_lines(summary.get("column_readings", {}))),
         ("preparation", "\n".join(summary["notes"])),
         ("model", ", ".join([summary["model"], *settings])),
     ]
@@ -147,6 +163,8 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
         fields.append(("margin", f"{summary['margin']:.6g}"))
     if "support_vectors" in summary:
         fields.append(("support vectors", f"{summary['support_vectors']:,}"))
+    if held := summary["training_rows_in_model"]:
+        fields.append(("rows in model", f"a kernel model holds {counted(held, 'training row')}, which its file shows"))
     if "mistakes" in summary:
         fields.append(("mistakes", f"{summary['mistakes']:,} in {summary['passes']:,} passes"))
     if "outside" in summary:
@@ -171,6 +189,10 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
         shown = ", ".join(str(name).replace("\n", " ") for name in kept[:_SHOWN_COLUMNS]) or "none"
         rest = f", and {len(kept) - _SHOWN_COLUMNS:,} more: see --json" * (len(kept) > _SHOWN_COLUMNS)
         fields.append(("kept columns", f"{len(kept):,} of {summary['columns']:,}, strongest first: {shown}{rest}"))
+    strongest = [
+        f"{each['column']} ({plain(each['spread'], 2)})" for each in summary.get("drivers", [])[:_SHOWN_DRIVERS]
+    ]
+    fields.append(("moved most by", ", ".join(strongest).replace("\n", " ")))
     planes = summary.get("hyperplanes", []) if with_coefficients else []
     fields += [
         ("coefficients", _coefficient_lines(plane, _SHOWN_COEFFICIENTS if len(planes) < 4 else 3))
@@ -178,6 +200,17 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
     ]
     fields.append(("", f"{len(planes) - 6} more hyperplanes: see --json" * (len(planes) > 6)))
     return [(name, value) for name, value in fields if value]
+
+
+def _reading_lines(readings: dict[str, str]) -> str:
+    by_reading = dict[str, list[str]]()
+    for name, reading in readings.items():
+        by_reading.setdefault(reading, []).append(name.replace("\n", " "))
+    return "\n".join(
+        f"{reading}: {', '.join(names[:_SHOWN_NAMES])}"
+        + f", and {len(names) - _SHOWN_NAMES:,} more: see --json" * (len(names) > _SHOWN_NAMES)
+        for reading, names in by_reading.items()
+    )
 
 
 def _estimate_fields(found: dict[str, Any], figure: str, amount: Callable[[float], str]) -> list[tuple[str, str]]:
@@ -190,13 +223,18 @@ def _estimate_fields(found: dict[str, Any], figure: str, amount: Callable[[float
     lines = [f"{figure} ({folds}{f'; best of {grid}' * bool(grid)})"]
     if "metric" in found:
         lines.append(f"a constant guess has {amount(found['constant_error'])}")
-        scores = f"{found['score']:.4g} +/- {found['score_standard_error']:.2g}, against {found['constant_score']:.4g}"
+        scores = f"{plain(found['score'])} +/- {plain(found['score_standard_error'], 2)}"
         role = ", which chose C," * found.get("metric_chose_C", False)
-        lines.append(f"{found['metric']}{role} is {scores} for the constant")
+        lines.append(f"{found['metric']}{role} is {scores}, against {plain(found['constant_score'])} for the constant")
+    if "r2" in found:
+        lines.append(f"R² is {found['r2']:.3f}")
+    if wider := found.get("new_subjects"):
+        figure = f"{amount(wider['error'])} +/- {amount(wider['standard_error'])}"
+        lines.append(f"on new values of {wider['column']!r} the error is {figure}; see --group")
     return [("cross-validated", "\n".join(lines)), ("by class", class_lines(found.get("classes", {})))]
 
 
 def _coefficient_lines(plane: dict[str, Any], most: int) -> str:
     shown = [*list(plane["coefficients"].items())[:most], ("(intercept)", plane["intercept"])]
-    lines = (f"{value:+12.4g}  {str(name).replace(chr(10), ' ')}" for name, value in shown)
+    lines = (f"{'+' * bool(value >= 0) + plain(value):>12}  {str(name).replace(chr(10), ' ')}" for name, value in shown)
     return "\n".join([f"{plane['scores']}, in the data's own units, strongest first", *lines])

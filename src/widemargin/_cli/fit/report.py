@@ -12,14 +12,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from widemargin import plot
-from widemargin._cli.datasets import Dataset, spelled
-from widemargin._cli.estimate import Estimate
+from widemargin._cli.decision import predictions
+from widemargin._cli.fit.estimate import Estimate
+from widemargin._cli.fit.summary import column_names, summary_fields
+from widemargin._cli.fit.verdict import draw_calibration, draw_drivers, draw_thresholds, verdict
 from widemargin._cli.output import issued_warnings
-from widemargin._cli.summary import column_names, summary_fields
-from widemargin._cli.verdict import draw_calibration, draw_thresholds, verdict
+from widemargin._cli.reading.datasets import Dataset, spelled
 from widemargin._core.types import Array
-from widemargin._estimators.parts import final_view, model_of, split_model
+from widemargin._estimators.parts import final_view
 from widemargin._estimators.slack import slack_of_rows
+from widemargin._tables.table import plain
 
 _MOST_CLASSES, _MOST_SUSPECTS = 30, 12
 _STYLE = """
@@ -48,7 +50,7 @@ def report_page(model: Any, search: Any, dataset: Dataset, summary: dict[str, An
     facts = "".join(
         f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>"
         for name, value in summary_fields(summary, False)
-        if name != "by class"
+        if name not in ("by class", "columns")
     )
     sections = {"Verdict": "".join(map(_paragraph, verdict(summary, issued_warnings)))}
     with warnings.catch_warnings():
@@ -59,6 +61,8 @@ def report_page(model: Any, search: Any, dataset: Dataset, summary: dict[str, An
             "What was fitted": f"<dl>{facts}</dl>",
             "Is it the best fit?": _paragraph(_certificate_in_words(summary)),
         }
+        if dataset.readings:
+            sections["How each column was read"] = _table(["column", "read as"], dataset.readings.items())
         if dataset.task != "novelty":
             sections["Pictures"] = "".join(_figure(*each) for each in _pictures(model, search, dataset, summary))
         if dataset.task in ("classes", "values"):
@@ -157,7 +161,9 @@ def _pictures(
                 partial(plot.margins, model, X, y, class_names=labels),
                 "How firmly the rows are classified. Further right is safer.",
             )
-    if model_of(split_model(model)[1]).weights is not None:
+    if summary.get("drivers"):
+        yield partial(draw_drivers, summary["drivers"]), "The columns that move the predictions most."
+    if len(summary.get("hyperplanes", ())) > 1 or (getattr(dataset.front, "words", None) and "hyperplanes" in summary):
         yield (
             partial(plot.coefficients, model, feature_names=column_names(model, dataset), class_names=labels),
             "The features that weigh most.",
@@ -184,9 +190,9 @@ def _suspects(model: Any, dataset: Dataset) -> str:
     if len(worst) == 0:
         return _paragraph("No row violates the margin.")
     given, predicted = (
-        spelled(values, dataset.memo) if dataset.task == "classes" else [f"{value:.6g}" for value in values]
-        for values in (dataset.y[worst], model.predict(dataset.X[worst]))
+        spelled(values, dataset.memo) if dataset.task == "classes" else [plain(value, 6) for value in values]
+        for values in (dataset.y[worst], predictions(model, dataset.X[worst], dataset.memo))
     )
-    rows = zip(map(dataset.place, worst), given, predicted, (f"{value:.3g}" for value in slack[worst]), strict=True)
+    rows = zip(map(dataset.place, worst), given, predicted, (plain(value, 3) for value in slack[worst]), strict=True)
     advice = "These rows violate the margin most. A wrong label or a slip in data entry often shows up here."
     return _paragraph(advice) + _table(["where", "given", "predicted", "slack"], rows)

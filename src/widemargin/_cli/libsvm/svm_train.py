@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import clone, is_classifier, is_regressor
 
-from widemargin._cli.libsvm_flags import Flags
-from widemargin._cli.libsvm_folds import by_first_appearance, fold_count, folds_of, print_cross_validation
+from widemargin._cli.libsvm.flags import Flags
+from widemargin._cli.libsvm.folds import by_first_appearance, fold_count, folds_of, print_cross_validation
+from widemargin._cli.libsvm.svm_log import training_log
+from widemargin._cli.libsvm.svm_predict import LAPLACE, predictions
 from widemargin._cli.output import check_outputs
-from widemargin._cli.svm_log import training_log
-from widemargin._cli.svm_predict import LAPLACE, predictions
 from widemargin._core.errors import warn
 from widemargin._core.types import Array, Floats, Indices, Matrix
 from widemargin._estimators.one_class import OneClassSVM

@@ -1,5 +1,6 @@
 """From a path to rows: telling the formats apart, and reading each."""
 
+import math
 import re
 import shutil
 import sys
@@ -7,15 +8,17 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from widemargin._cli.output import printable
 from widemargin._cli.settings import Reading
 from widemargin._core.progress import progress_display
 from widemargin._core.streams import decompressed
+from widemargin._tables.amounts import amount_of
 from widemargin._tables.asides import without_asides
-from widemargin._tables.columns import Habits
 from widemargin._tables.delimited import read_delimited
+from widemargin._tables.habits import Habits
 from widemargin._tables.layout import TableOptions
 from widemargin._tables.parquet import is_parquet, parquet_tables
 from widemargin._tables.table import Table
@@ -52,6 +55,17 @@ class Source:
 
     def tables(self, known_names: Sequence[str], habits: Habits | None = None) -> Iterator[Table]:
         """One table, or a folder's in pieces. Each is valid until the next is read."""
+        # A list has commas, but so has -999,0.
+        said = [[word] if amount_of(word).with_comma < math.inf else word.split(",") for word in self.reading.missing]
+        missing = [*dict.fromkeys([*(habits.missing if habits else []), *map(str.strip, chain(*said))])]
+        for table in self._as_stored(known_names, habits):
+            table = table.with_missing(missing)
+            if is_parquet(self.path):
+                yield table
+            else:
+                yield without_asides(table) if habits is None or habits.has_new_rules else replace(table, gaps=None)
+
+    def _as_stored(self, known_names: Sequence[str], habits: Habits | None) -> Iterator[Table]:
         if is_parquet(self.path):
             yield from parquet_tables(
                 self.path, self.name, self.scratch, _CELLS_AT_ONCE if self.path.is_dir() else None, self.only
@@ -66,10 +80,10 @@ class Source:
             raise ValueError(f"--sheet is for a workbook, and {self.name} is none.")
         with progress_display(f"Reading {printable(self.name)}", sys.stderr.isatty()):
             if is_workbook(self.path):
-                table = read_workbook(self.path, self.name, said.sheet, options, self.scratch)
+                table = read_workbook(self.path, self.name, said.sheet, options)
             else:
-                table = read_delimited(self.path, self.name, options, self.scratch)
-        yield without_asides(table) if habits is None or habits.has_new_rules else replace(table, gaps=None)
+                table = read_delimited(self.path, self.name, options)
+        yield table
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from sklearn.model_selection import KFold
 
-from widemargin._cli.libsvm_flags import Flags
-from widemargin._cli.libsvm_results import regression_figures
+from widemargin._cli.libsvm.flags import Flags
+from widemargin._cli.libsvm.results import regression_figures
 from widemargin._core.errors import warn
 from widemargin._core.types import Array, Floats, Indices
 from widemargin._files.model_header import Header

@@ -1,71 +1,27 @@
-"""How a model does on rows that it has not seen: the folds, the measure, and the figures from held-out predictions."""
+"""How a model does on rows that it has not seen: the measure, and the figures from held-out predictions."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy import stats
 from sklearn import metrics
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold
 from sklearn.pipeline import Pipeline
 
-from widemargin._cli.datasets import Dataset, spelled
+from widemargin._cli.decision import predictions
+from widemargin._cli.fit.folds import Folds
+from widemargin._cli.reading.datasets import Dataset, spelled
 from widemargin._cli.settings import CLASS_METRICS, VALUE_METRICS
 from widemargin._core.types import Array, Floats, Indices
-from widemargin._selection.grid import FOLDS, dealt_folds
 
-Folds = list[tuple[Indices, Indices]]
-
-# One of two classes is rare up to this share of the rows.
-RARE = 0.1
+# The chance at which a lead over guessing counts. The folds share their training rows, which can double a lead's
+# variance, so this makes a test at 5%.
+_CHANCE = 0.01
 # A class is missed if its recall is below this.
 _MISSED = 0.05
-_LOWER_IS_BETTER = ("log-loss", "mae", "rmse", "mse")
-
-
-def folds_of(dataset: Dataset) -> Folds:
-    """Shuffled, since files are often sorted; and the same every time. Empty if no row can be held out."""
-    y = dataset.y
-    if y is None or y.shape[0] < 3:
-        return []
-    if dataset.times is not None:
-        return _later_rows(dataset, dataset.times)
-    if dataset.groups is not None:
-        if (count := min(FOLDS, len(np.unique(dataset.groups)))) < 2:
-            raise ValueError("--group needs a column with at least two different values.")
-        is_stratified = dataset.task == "classes" and np.unique(y, return_counts=True)[1].max() >= count
-        with warnings.catch_warnings(action="ignore"):
-            folds = (StratifiedGroupKFold if is_stratified else GroupKFold)(count).split(y, y, dataset.groups)
-            return _usable(dataset, list(folds), "--group")
-    if dataset.task in ("values", "labels"):
-        return list(KFold(min(FOLDS, y.shape[0]), shuffle=True, random_state=0).split(y))
-    return dealt_folds(y, seed=0) if len(set(y.tolist())) < len(y) else []
-
-
-def _later_rows(dataset: Dataset, times: Indices) -> Folds:
-    """Each fold trains on all earlier times, apart from any group that it is tested on."""
-    edges = np.unique(np.quantile(times, np.arange(1, FOLDS + 1) / (FOLDS + 1), method="higher"))
-    folds: Folds = []
-    for start, end in pairwise([*edges.tolist(), np.inf]):
-        is_test = (start <= times) & (times < end)
-        is_known = False if dataset.groups is None else np.isin(dataset.groups, dataset.groups[is_test])
-        folds.append((np.flatnonzero((times < start) & np.logical_not(is_known)), np.flatnonzero(is_test)))
-    return _usable(dataset, folds, "--time")
-
-
-def _usable(dataset: Dataset, folds: Folds, option: str) -> Folds:
-    folds = [(train, test) for train, test in folds if len(test) and len(set(dataset.y[train].tolist())) > 1]
-    if not folds:
-        raise ValueError(f"Under {option}, no fold has training rows with different targets. More rows are needed.")
-    return folds
-
-
-def rarest_class(dataset: Dataset) -> tuple[int, float]:
-    """Its position, and its share of the weight."""
-    totals = np.bincount(np.unique(dataset.y, return_inverse=True)[1], dataset.weight)
-    return int(totals.argmin()), float(totals.min() / totals.sum())
 
 
 def scoring_for(metric: str, dataset: Dataset, estimator: Any) -> Any:
@@ -81,11 +37,6 @@ def scoring_for(metric: str, dataset: Dataset, estimator: Any) -> Any:
     if metric == "f1" and len(classes) == 2:
         return metrics.make_scorer(metrics.f1_score, pos_label=classes[::-1][counts[::-1].argmin()], zero_division=0)
     return "roc_auc_ovr" if metric == "auc" and len(classes) > 2 else known[metric]
-
-
-def predictions(model: Any, X: Any, threshold: float | None) -> Array:
-    """`threshold` is the probability above which the second class is named."""
-    return model.predict(X) if threshold is None else model.classes_[1 * (model.predict_proba(X)[:, 1] > threshold)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,21 +81,46 @@ class HeldOut:
             )
         )
 
+    def merits(self, metric: str, classes: Array | None) -> Floats:
+        """Each row's part in the measure, with higher as better. F1 has no such parts, so hits stand in."""
+        if classes is None:
+            return -(np.abs(self.truth - self.predicted) ** (1 if metric == "mae" else 2))
+        is_own = self.truth[:, None] == classes
+        if metric == "log-loss" and self.shares is not None:
+            return np.log(np.maximum(self.shares[is_own], 2e-16))
+        if metric == "auc":
+            scores = np.multiply.outer(np.asarray(self.scores), [-1, 1]) if self.shares is None else self.shares
+            ranks = (stats.rankdata(scores, axis=0) - 0.5) / len(scores) - 0.5
+            return (ranks * (is_own - is_own.mean(axis=0))).sum(axis=1)
+        return 1.0 * (self.truth == self.predicted)
+
 
 class Estimate:
-    """Held-out predictions of a model with its settings fixed, and of the best constant on the same folds."""
+    """Held-out predictions of a model, and of the best constant on the same folds.
 
-    def __init__(self, model: Any, dataset: Dataset, folds: Folds, metric: str) -> None:
-        self.metric, self.memo = metric, dataset.memo
+    `choices` has the parameters for each fold, which its own rows had no say in.
+    """
+
+    def __init__(
+        self, model: Any, dataset: Dataset, folds: Folds, metric: str, choices: Sequence[dict[str, Any]] = ()
+    ) -> None:
+        self.metric, self.memo, self.held_out = metric, dataset.memo, folds.held_out
         self.classes: Array | None = None
         self.counts: Array | None = None
         if dataset.task == "classes":
             self.classes, self.counts = np.unique(dataset.y, return_counts=True)
         weight = np.ones(len(dataset.y)) if dataset.weight is None else dataset.weight
-        folds = [(train, test) for train, test in folds if weight[train].any() and weight[test].any()]
+        splits = zip(folds.splits, choices or [{}] * len(folds.splits), strict=True)
+        kept = [(train, test, choice) for (train, test), choice in splits if weight[train].any() and weight[test].any()]
         with warnings.catch_warnings(action="ignore"):  # They would repeat the fit's own.
-            self.own = [self._held_out(clone(model), dataset, train, test, weight) for train, test in folds]
-        self.constant = [self._constant(dataset.y, weight, train, test) for train, test in folds]
+            self.own = [
+                self._held_out(clone(model).set_params(**choice), dataset, train, test, weight)
+                for train, test, choice in kept
+            ]
+        self.constant = [self._constant(dataset.y, weight, train, test) for train, test, _ in kept]
+        # A constant from the training rows alone errs against the held-out ones, and is too easy to beat.
+        self.rival = [self._constant(dataset.y, weight, np.arange(len(weight)), test) for _, test, _ in kept]
+        self.units = [folds.units[test] for _, test, _ in kept]
 
     def _held_out(self, model: Any, dataset: Dataset, train: Indices, test: Indices, weight: Floats) -> HeldOut:
         name = ("model__" if isinstance(model, Pipeline) else "") + "sample_weight"
@@ -155,7 +131,7 @@ class Estimate:
             shares[:, np.searchsorted(self.classes, model.classes_)] = model.predict_proba(X)
         if self.classes is not None and len(self.classes) == 2:
             scores = model.decision_function(X) if shares is None else shares[:, 1]
-        return HeldOut(dataset.y[test], weight[test], predictions(model, X, self.memo.get("threshold")), scores, shares)
+        return HeldOut(dataset.y[test], weight[test], predictions(model, X, self.memo), scores, shares)
 
     def _constant(self, y: Array, weight: Floats, train: Indices, test: Indices) -> HeldOut:
         if self.classes is None:
@@ -181,11 +157,26 @@ class Estimate:
         truth, predicted = self.pooled("truth"), self.pooled("predicted")
         return any(np.mean(predicted[truth == label] == label) < _MISSED for label in np.unique(truth))
 
+    @property
+    def beats_constant(self) -> bool:
+        """A one-sided t-test of the lead, in which the rows of one unit count as one observation."""
+        pairs, weight = zip(self.own, self.rival, strict=True), self.pooled("weight")
+        leads = [
+            own.merits(self.metric, self.classes) - rival.merits(self.metric, self.classes) for own, rival in pairs
+        ]
+        if self.metric in ("balanced-accuracy", "f1"):
+            codes = np.unique(self.pooled("truth"), return_inverse=True)[1]
+            weight = weight / np.maximum(np.bincount(codes, weight), 1e-300)[codes]
+            leads = [1.0 * (own.truth == own.predicted) - 1 / (codes.max() + 1) for own in self.own]
+        units = np.unique(np.concatenate(self.units), return_inverse=True)[1]
+        with warnings.catch_warnings(action="ignore"):
+            sums = np.bincount(units, weight * np.concatenate(leads))
+            return bool(stats.ttest_1samp(sums, 0, alternative="greater").pvalue < _CHANCE)
+
     def summary(self, is_balanced: bool) -> dict[str, Any]:
         plain = "mae" if self.classes is None else "balanced-accuracy" if is_balanced else "accuracy"
         (error, spread), (usual, _) = self.figures(plain), self.figures(plain, self.constant)
         (score, score_spread), (constant, _) = self.figures(self.metric), self.figures(self.metric, self.constant)
-        lead = (constant - score) if self.metric in _LOWER_IS_BETTER else (score - constant)
         found = {
             "error": error if self.classes is None else 1 - error,
             "standard_error": spread,
@@ -196,9 +187,14 @@ class Estimate:
             "score": score,
             "score_standard_error": score_spread,
             "constant_score": constant,
-            "beats_constant": bool(lead > score_spread),
+            "beats_constant": self.beats_constant,
+            "held_out": self.held_out,
         }
-        if self.classes is not None:
+        if self.classes is None:
+            everyone = HeldOut(*map(self.pooled, ("truth", "weight", "predicted")))
+            with warnings.catch_warnings(action="ignore"):
+                found["r2"] = everyone.measure("r2", None, None)
+        else:
             found["classes"] = by_class(
                 self.pooled("truth"), self.pooled("predicted"), self.classes, self.memo, self.pooled("weight")
             )

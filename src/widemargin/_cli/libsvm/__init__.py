@@ -1,0 +1,1 @@
+"""The tools of LIBSVM and LIBLINEAR, with their flags and files."""

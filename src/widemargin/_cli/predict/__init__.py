@@ -1,0 +1,1 @@
+"""`widemargin predict`."""
