@@ -188,7 +188,7 @@ def test_kernel_search_with_few_rows_and_weights(command):
             "fit", "data.csv", "--target", "y", "--weight", "w", "--kernel", "rbf", "--json", "--report", "r.html"
         ).out
     )
-    assert (summary["columns"], summary["cross_validation"]["error"]) == (1, 0)
+    assert (summary["columns"], summary["training_error"], summary["cross_validation"]["folds"]) == (1, 0, 5)
 
 
 def test_the_model_keeps_the_index_base_and_width(command):

@@ -1,6 +1,7 @@
 """What `fit` says about new rows."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -86,13 +87,95 @@ def test_each_metric_leaves_the_error_its_meaning(fit, metric):
     assert "mae, rmse" in fit("--metric", metric, x=X, y=NOISE, code=1)
 
 
-def test_groups_stop_a_leak_and_repeated_identifiers_suggest_them(fit):
-    who = np.arange(600) // 10
-    columns = {"customer_id": who, "a": X[who], "b": NOISE[who], "y": CHANCE[who] < 0.5}
-    options = "--kernel", "rbf", "--gamma", 300, "-C", 10, "--metric", "accuracy"
-    leaky, honest = fit(*options, **columns), fit(*options, "--group", "customer_id", **columns)
-    assert "--group customer_id" in " ".join(leaky["notes"])
-    assert leaky["cross_validation"]["error"] < 0.05 < 0.3 < honest["cross_validation"]["error"]
+WHO = np.arange(600) // 10
+RELATED = {"a": X[WHO] + NOISE / 1000, "b": NOISE[WHO], "y": CHANCE[WHO] < 0.5}
+MEMORISING = "--kernel", "rbf", "--gamma", 300, "-C", 10, "--metric", "accuracy"
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        ({"customer_id": WHO}, ()),
+        ({"MouseID": [f"{300 + who}_{row % 10}" for row, who in enumerate(WHO)]}, ()),
+        ({"k": WHO}, ("--group", "k")),
+        ({"a": X[WHO]}, ()),
+    ],
+    ids=["identifier", "replicates", "named", "identical rows"],
+)
+def test_related_rows_share_a_fold(fit, column, options):
+    assert fit(*MEMORISING, **RELATED)["cross_validation"]["error"] < 0.05
+    assert fit(*MEMORISING, *options, **RELATED | column)["cross_validation"]["error"] > 0.3
+
+
+def test_rows_that_are_alike_by_chance_are_no_copies(fit):
+    found = fit(a=X > 0, b=NOISE > 0, y=(X > 0) ^ (CHANCE < 0.3))
+    assert found["cross_validation"]["error"] == pytest.approx(0.3, abs=0.05)
+    assert "identical" not in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize(("name", "form"), [("donor", "{}"), ("source", "D{}"), ("source", "lab {} east")])
+def test_a_possible_subject_gets_the_error_on_new_ones_too(fit, name, form):
+    values = [form.format(chr(97 + who % 26) * (1 + who // 26) if "D" not in form else who) for who in WHO]
+    found = fit(**{name: values}, x=NOISE, y=WHO % 2)
+    estimate = found["cross_validation"]
+    assert estimate["error"] < 0.05 < 0.3 < estimate["new_subjects"]["error"]
+    assert f"--group {name}" in " ".join(found["warnings"])
+
+
+@pytest.mark.parametrize("n_rows", [60, 1001])
+def test_noise_is_seldom_said_to_beat_guessing(fit, n_rows):
+    tables = (np.random.default_rng(seed).normal(size=(12, n_rows)) for seed in range(12))
+    fits = [fit(**dict(zip("abcdefghijkl", each, strict=True)), y=np.arange(n_rows) % 2) for each in tables]
+    assert sum(each["cross_validation"]["beats_constant"] for each in fits) <= 1
+    assert np.mean([each["cross_validation"]["error"] for each in fits]) > 0.5 - 0.25 / n_rows**0.5
+
+
+@pytest.mark.parametrize("model", ["svm", "logistic", "lda"])
+def test_a_rare_third_class_is_found_by_predict_and_by_the_export(fit, command, model):
+    y = np.repeat(["ok", "late", "fraud"], [360, 220, 20])
+    x = X + np.repeat([0, 3, -1.3], [360, 220, 20])
+    found = fit("--model", model, x=x, y=y)
+    assert found["cross_validation"]["classes"]["fraud"]["recall"] > 0.5
+    predicted = command("predict", "m.wm", "data.csv").out.split()
+    assert found["training_error"] == pytest.approx(np.mean(predicted != y))
+    command("export", "m.wm", "-o", "m.onnx")
+    session = pytest.importorskip("onnxruntime").InferenceSession("m.onnx")
+    assert session.run(["label"], {"X": x[:, None]})[0].tolist() == predicted
+
+
+def test_a_class_that_a_fixed_C_loses_is_named(fit):
+    assert "never predicts 'a'" in " ".join(fit("-C", 1, x=X, y=np.where(CHANCE < 0.05, "a", "b"))["warnings"])
+
+
+def test_drivers_are_whole_columns_by_what_they_move(fit):
+    site, y = np.where(np.arange(600) < 3, "Alta", np.where(CHANCE < 0.5, "Oslo", "Bergen")), 1e5 * (X + NOISE / 3)
+    found = fit("-C", 1e7, "--report", "r.html", site=site, x=X, y=y + 4e5 * (site == "Alta"))
+    assert [each["column"] for each in found["drivers"]] == ["x", "site"]
+    assert found["drivers"][0]["spread"] == pytest.approx(1e5, rel=0.1)
+    assert 0.75 < found["cross_validation"]["r2"] < 0.92
+    assert not re.search(r"off by [\d.]+e", Path("r.html").read_text("utf-8"))
+
+
+@pytest.mark.parametrize("model", ["svm", "linear-svc", "nu-svc --nu 0.8", "svr", "lda"])
+def test_a_linear_models_file_holds_no_row(fit, model):
+    y = np.where(np.arange(600) == 0, 2, X + NOISE > 0) if model == "lda" else X + NOISE > 0
+    found = fit("--model", *model.split(), "--no-scale", x=X, z=CHANCE, y=X + NOISE if model == "svr" else y)
+    content = Path("m.wm").read_bytes()
+    assert not any(value.tobytes() in content for value in X)
+    assert found["training_rows_in_model"] == 0
+
+
+def test_a_kernel_model_says_how_many_rows_it_holds(fit):
+    found = fit("--kernel", "rbf", "-C", 1, x=X, y=X + NOISE > 0)
+    assert found["training_rows_in_model"] == len(wm.load("m.wm")[-1].support_vectors_) > 0
+
+
+@pytest.mark.parametrize("y", [X > 0, np.digitize(X, [-1, 0, 1]), X], ids=["two", "four", "values"])
+def test_a_model_without_rows_still_goes_to_libsvm(fit, command, y):
+    fit("-C", 1, "--no-scale", x=X, z=NOISE, y=1 * y)
+    command("export", "m.wm", "-o", "m.libsvm")
+    expected = wm.load("m.wm").predict(pd.DataFrame({"x": X, "z": NOISE}))
+    assert wm.import_libsvm("m.libsvm").predict(np.c_[X, NOISE]) == pytest.approx(expected)
 
 
 def test_time_tests_on_later_rows(fit):

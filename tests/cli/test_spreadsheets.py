@@ -110,7 +110,7 @@ def test_the_model_is_the_clean_files(fit, predict, kind):
         (lambda i: f"${2 * i}.00" if i else " $ -   ", lambda i: 2 * i),
         (lambda i: f"₹{i + 1},20,000", lambda i: 120_000 + 100_000 * i),
         (lambda i: f"{i}%" if i % 2 else i / 100, lambda i: i / 100),
-        (lambda i: ["#DIV/0!", "-", "#VALUE!", "n.d."][i // 10] if i % 10 == 0 else i, lambda i: i if i % 10 else ""),
+        (lambda i: ["#DIV/0!", "-", "#VALUE!", "n.a."][i // 10] if i % 10 == 0 else i, lambda i: i if i % 10 else ""),
     ],
 )
 def test_numbers_as_typed(fit, typed, plain):
@@ -164,7 +164,7 @@ def test_a_sheet_by_name_and_years_as_names(fit):
         ("Sales to date", lambda i: 45_000 + 3 * i, {"Sales to date"}),
         ("v", lambda i: ["Jan-24", "3rd May 2024"][i % 2], set()),
         ("v", lambda i: ["soon", "late", "never"][i] if i < 3 else f"2024-01-0{1 + i % 2}", set()),
-        ("v", lambda i: f"{i // 2}:30", set()),
+        ("v", lambda i: f"{i // 2}:30", {"v"}),
         ("SKU", lambda i: 100 + 3 * i, set()),
         ("Case", lambda i: 1001 + i, set()),
         ("year", lambda i: 1980 + i, {"year"}),

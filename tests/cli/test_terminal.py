@@ -11,8 +11,8 @@ import pytest
 # Each takes the place of loading the rows, when the scratch folder is in use.
 INTERRUPTIONS = {
     "inside a query": """
-    cells.wait = lambda *given: (signal.raise_signal(signal.SIGINT), futures.wait(*given))[1]
-    cells.load_cells(connection, "SELECT sum(hash(range)) FROM range(10000000000000)", [])""",
+    parquet.wait = lambda *given: (signal.raise_signal(signal.SIGINT), futures.wait(*given))[1]
+    parquet._fetch(parquet._connect(pathlib.Path()), "SELECT sum(hash(range)) FROM range(10000000000000)", [])""",
     "turned into a reading error": """
     try: signal.raise_signal(signal.SIGINT)
     except BaseException: raise ValueError("unreadable") from None""",
@@ -32,14 +32,15 @@ def test_a_signal_during_a_read_ends_quietly_and_leaves_nothing(tmp_path, how):
 import pathlib, signal
 from concurrent import futures
 from widemargin import _cli
-from widemargin._cli import settings, sources
-from widemargin._tables import cells, delimited
-def load(connection, *_):{INTERRUPTIONS[how]}
+from widemargin._cli import settings
+from widemargin._cli.reading import sources
+from widemargin._tables import parquet
+def load(*_):{INTERRUPTIONS[how]}
 def read(_):
     with sources.opened(settings.Reading(pathlib.Path("a.csv"))) as source:
         list(source.tables([]))
 signal.signal(signal.SIGINT, signal.default_int_handler)
-delimited.load_cells, _cli._dispatch = load, read
+sources.read_delimited, _cli._dispatch = load, read
 _cli.main()"""
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, cwd=tmp_path, env=environment, timeout=60)

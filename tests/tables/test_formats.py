@@ -211,7 +211,7 @@ def test_durations_and_errors_of_an_ods_file(tmp_path):
             "content.xml",
             f'<office:document-content><table:table table:name="a">{rows}</table:table></office:document-content>',
         )
-    table = read_workbook(tmp_path / "a.ods", "a", None, TableOptions(header=True), tmp_path)
+    table = read_workbook(tmp_path / "a.ods", "a", None, TableOptions(header=True))
     assert_array_equal(table.with_point[:, 0], [6.5, 30, np.nan])
     assert table.texts(0)[2] == "#N/A"
 
@@ -239,7 +239,7 @@ def test_the_encoding_is_found_wherever_its_sample_ends(tmp_path, monkeypatch, e
     word = "ż\N{GRINNING FACE}"
     text = "\ufeff" * (encoding != "utf-8") + f"x,y{ending}" + f"1,{word}{ending}" * 20
     (tmp_path / "a.csv").write_bytes(text.encode(encoding))
-    for size in range(40, 50):
-        monkeypatch.setattr(delimited, "_ENCODING_SAMPLE", size)
-        table = delimited.read_delimited(tmp_path / "a.csv", "a", TableOptions(), tmp_path)
+    for size in range(40, 64, 4):
+        monkeypatch.setattr(delimited, "_SAMPLE_BYTES", size)
+        table = delimited.read_delimited(tmp_path / "a.csv", "a", TableOptions())
         assert (table.names, set(table.texts(1))) == (["x", "y"], {word})

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import widemargin as wm
-from widemargin._tables import cells
+from widemargin._tables import lines
 from widemargin._tables.delimited import read_delimited
 from widemargin._tables.layout import LONGEST_CELL, TableOptions
 from widemargin._tables.parquet import parquet_tables
@@ -23,7 +23,7 @@ ROW_GROUP = 122_880  # DuckDB scans a longer table in several threads.
 def read(tmp_path):
     def run(text, **options):
         (tmp_path / "a.csv").write_text(text, encoding="utf-8", newline="")
-        return read_delimited(tmp_path / "a.csv", "a.csv", TableOptions(**options), tmp_path)
+        return read_delimited(tmp_path / "a.csv", "a.csv", TableOptions(**options))
 
     return run
 
@@ -50,7 +50,7 @@ def assert_numbered(table, first):
 def test_cells_stay_in_their_rows(tmp_path, n_rows):
     duckdb.sql(f"COPY ({numbered_rows(0, n_rows)}) TO '{tmp_path / 'a.csv'}'")
     write_parquet(numbered_rows(0, n_rows), tmp_path / "a.parquet")
-    text = read_delimited(tmp_path / "a.csv", "a", TableOptions(), tmp_path)
+    text = read_delimited(tmp_path / "a.csv", "a", TableOptions())
     for table in (text, *parquet_tables(tmp_path / "a.parquet", "a", tmp_path)):
         assert len(table) == n_rows
         assert_numbered(table, 0)
@@ -66,10 +66,9 @@ def test_cells_stay_in_their_rows_through_the_pieces_of_a_folder(tmp_path):
     assert lengths == [ROW_GROUP + 10, 20, 20]
 
 
-@pytest.mark.parametrize("width", [1, 2, 2049])  # DuckDB hands values over 2,048 at a time.
-def test_cells_find_their_places_in_whatever_order_they_come(read, monkeypatch, width):
-    in_order = cells._read_text
-    monkeypatch.setattr(cells, "_read_text", lambda *given: [column[::-1] for column in in_order(*given)])
+@pytest.mark.parametrize("width", [1, 2, 7, 8])
+def test_cells_find_their_places_when_read_in_pieces(read, monkeypatch, width):
+    monkeypatch.setattr(lines, "_CELLS_AT_ONCE", 7)
     values = np.arange(5 * width).reshape(5, width)
     assert_array_equal(read(pd.DataFrame(values).add_prefix("x").to_csv(index=False)).with_point, values)
 

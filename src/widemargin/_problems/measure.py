@@ -99,7 +99,7 @@ def _balanced(problem: Linear, model: Model) -> Slopes:
 def _shrunk(multipliers: Any, factor: float, is_rounding: bool) -> Multipliers:
     """Where rounding has taken the slopes past their prices it will do so again, so they get that much room twice."""
     factor = factor**3 if is_rounding else factor
-    return Slopes(factor * multipliers.scales) if isinstance(multipliers, Slopes) else factor * multipliers
+    return Slopes(factor * np.asarray(multipliers.scales)) if isinstance(multipliers, Slopes) else factor * multipliers
 
 
 def _in_basis(problem: Any, found: Tally) -> Tally:

@@ -79,7 +79,7 @@ class Columns:
     def refuse_bad_cells(self) -> None:
         if self._faults:
             lines = [f"{self.table.name}, {self._faults[cell]}" for cell in sorted(self._faults)[:_SCREENFUL]]
-            count = sum(map(np.count_nonzero, self._is_bad.values()))
+            count = sum(int(is_bad.sum()) for is_bad in self._is_bad.values())
             rest = [f"and {count - len(lines):,} more."] * (count > len(lines))
             raise ValueError("\n".join([f"{count:,} cells cannot be read."] * (len(lines) > 1) + lines + rest))
 

@@ -1,11 +1,14 @@
 """Workbooks. A sheet's rows count as its lines, and its numbers and durations are taken as it holds them."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
@@ -30,7 +33,8 @@ def read_workbook(path: Path, name: str, sheet: str | None, options: TableOption
     try:
         with path.open("rb") as file:
             book = CalamineWorkbook.from_filelike(file)
-        found = book.get_sheet_by_name(title := _chosen_sheet(book, name, sheet, options.known_names))
+        title = _chosen_sheet(book, name, sheet, options.known_names)
+        found = book.get_sheet_by_name(title, load_merged_cells=(content := _ods_content(path)) is None)
         rows: list[list[Any]] = found.to_python(skip_empty_area=False, preserve_errors=True)  # Or #N/A would be empty.
     except CalamineError as error:
         raise ValueError(f"{name} cannot be read as an Excel workbook: {error}.") from None
@@ -43,8 +47,16 @@ def read_workbook(path: Path, name: str, sheet: str | None, options: TableOption
 
     layout = find_layout([each for each in records(options.skip + HEAD_LINES) if any(each.cells)], ",", name, options)
     table = LineAudit(name, layout).table(records(None), np.array([list(map(_held, row)) for row in rows]))
+    if content and table.is_missing.any() and re.search(rb'number-rows-spanned="(?!1")', content):
+        raise ValueError(f"{name} has merged cells, which cannot be read from an ods file. Save it as xlsx.")
     notes = [f"read the sheet {title!r}; --sheet names another"] * (sheet is None and len(book.sheet_names) > 1)
     return replace(table, notes=[*notes, *table.notes])
+
+
+def _ods_content(path: Path) -> bytes | None:
+    with suppress(BadZipFile, KeyError), ZipFile(path) as archive:
+        return archive.read("content.xml")
+    return None
 
 
 def _held(cell: Any) -> float:

@@ -11,6 +11,8 @@ from widemargin._core.types import Floats, Matrix
 
 # The spreads are measured on about so many entries, and on at most so many hyperplanes.
 _ENTRIES, _HYPERPLANES, _LISTED = 2**22, 100, 1000
+# An effect under this share of the largest is what the solver's tolerance left.
+_NOISE = 1e-6
 
 
 def spread_rows(X: Matrix) -> Matrix:
@@ -44,5 +46,5 @@ def drivers(X: Matrix, weights: Floats, names: Any, columns: Sequence[str] | Non
         {"column": (columns or names)[k], "spread": whole[owners[k]], "feature": names[k]}
         | ({"direction": int(np.sign(weights[0, k]))} if len(weights) == 1 else {})
         for k in leaders
-        if effects[k]
+        if effects[k] > _NOISE * effects.max()
     ]

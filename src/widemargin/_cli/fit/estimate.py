@@ -22,6 +22,7 @@ from widemargin._core.types import Array, Floats, Indices
 _CHANCE = 0.01
 # A class is missed if its recall is below this.
 _MISSED = 0.05
+_LOWER_IS_BETTER = ("log-loss", "mae", "rmse", "mse")
 
 
 def scoring_for(metric: str, dataset: Dataset, estimator: Any) -> Any:
@@ -82,13 +83,11 @@ class HeldOut:
         )
 
     def merits(self, metric: str, classes: Array | None) -> Floats:
-        """Each row's part in the measure, with higher as better. F1 has no such parts, so hits stand in."""
+        """Each row's part in the measure, with higher as better. Ranks stand in for the noisy parts of a log loss."""
         if classes is None:
             return -(np.abs(self.truth - self.predicted) ** (1 if metric == "mae" else 2))
-        is_own = self.truth[:, None] == classes
-        if metric == "log-loss" and self.shares is not None:
-            return np.log(np.maximum(self.shares[is_own], 2e-16))
-        if metric == "auc":
+        if metric in ("auc", "log-loss"):
+            is_own = self.truth[:, None] == classes
             scores = np.multiply.outer(np.asarray(self.scores), [-1, 1]) if self.shares is None else self.shares
             ranks = (stats.rankdata(scores, axis=0) - 0.5) / len(scores) - 0.5
             return (ranks * (is_own - is_own.mean(axis=0))).sum(axis=1)
@@ -157,8 +156,7 @@ class Estimate:
         truth, predicted = self.pooled("truth"), self.pooled("predicted")
         return any(np.mean(predicted[truth == label] == label) < _MISSED for label in np.unique(truth))
 
-    @property
-    def beats_constant(self) -> bool:
+    def _has_sure_lead(self) -> bool:
         """A one-sided t-test of the lead, in which the rows of one unit count as one observation."""
         pairs, weight = zip(self.own, self.rival, strict=True), self.pooled("weight")
         leads = [
@@ -177,6 +175,7 @@ class Estimate:
         plain = "mae" if self.classes is None else "balanced-accuracy" if is_balanced else "accuracy"
         (error, spread), (usual, _) = self.figures(plain), self.figures(plain, self.constant)
         (score, score_spread), (constant, _) = self.figures(self.metric), self.figures(self.metric, self.constant)
+        is_ahead = score < constant if self.metric in _LOWER_IS_BETTER else score > constant
         found = {
             "error": error if self.classes is None else 1 - error,
             "standard_error": spread,
@@ -187,7 +186,7 @@ class Estimate:
             "score": score,
             "score_standard_error": score_spread,
             "constant_score": constant,
-            "beats_constant": self.beats_constant,
+            "beats_constant": is_ahead and self._has_sure_lead(),
             "held_out": self.held_out,
         }
         if self.classes is None:

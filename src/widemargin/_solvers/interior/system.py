@@ -91,7 +91,7 @@ class System:
         self._scaling = self.may_move / (self.diagonal + ridge + TINY)
         firmness = self.may_move * self.diagonal / (ridge + TINY)
         firmness *= firmness > _LOOSE * (firmness.size > _FEW)
-        if k > 1 and min(np.count_nonzero(firmness), self._most) > MOST_FACTORED:
+        if k > 1 and min(int(np.count_nonzero(firmness)), self._most) > MOST_FACTORED:
 
             def own_factor(c: int) -> tuple[Any, Solver]:
                 kept, own = _firmest(firmness[:, [c]], int(MOST_FACTORED / k**0.5)), Hessian(alone, by_class[c])
@@ -103,7 +103,7 @@ class System:
             kept = _firmest(firmness, min(self._most, MOST_FACTORED))
             self._factors = [(kept.T.nonzero()[::-1], _factored(self._hessian, ridge, kept, self._dtype))]
         orders = [len(places[0]) for places, _ in self._factors]
-        self._is_short = sum(orders) < np.count_nonzero(firmness)
+        self._is_short = sum(orders) < int(np.count_nonzero(firmness))
         self._factoring = (
             sum(map(factoring_cost, orders)) / _SPEED + (k - 1) * self.rows.size * (max(orders) / k) / BLAS_SPEED
         )
