@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
-from benchmarks import data, kernel, linear, repeats, search, small, smooth, sparse, threads
+from benchmarks import data, inference, kernel, linear, repeats, search, small, smooth, sparse, threads
 from benchmarks.measure import TIME_LIMIT
 from benchmarks.table import measure_peers, place, run_suite
 from benchmarks.versions import other_version
@@ -32,6 +32,9 @@ SUITES = {
     "l1": sparse.l1,
     "l1-path": sparse.l1_path,
     "crammer-singer": sparse.crammer_singer,
+    "inference": inference.tables,
+    "by-column": inference.by_column,
+    "firth": inference.firth,
     "splits": repeats.splits,
     "cliffs": repeats.cliffs,
     "search-linear": search.linear,

@@ -7,6 +7,8 @@ import warnings
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import widemargin
@@ -21,8 +23,11 @@ PACKAGE = Path(widemargin.__file__).parent
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )
-def test_python_examples(page, tmp_path, monkeypatch):
+def test_python_examples(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
+    if page.name == "inference.md":
+        data = np.load(request.getfixturevalue("data_folder") / "npz/endometrial.npz")
+        pd.DataFrame(data["X"], columns=["NV", "PI", "EH"]).assign(HG=data["y"]).to_csv("endometrial.csv", index=False)
     if page.name == "shipping.md":
         warnings.simplefilter("ignore")  # Those of other projects.
         if not all(map(find_spec, ("eli5", "m2cgen", "mlflow", "optuna", "shap", "skops"))):
@@ -34,6 +39,7 @@ def test_command_examples(command, tmp_path):
     for name in ("sales.csv", "new.csv"):
         (tmp_path / name).write_text(CLEAN)
     (tmp_path / "train").write_text("1 1:1\n1 1:2\n2 1:5\n2 1:6\n")
+    (tmp_path / "endometrial.csv").write_text("NV,HG\n" + "0,0\n0,1\n1,1\n" * 5)
     run_examples(DOCS / "walkthrough.md", tmp_path)
     lines = [
         line

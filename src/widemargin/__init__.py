@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from widemargin._files.libsvm_text import write_libsvm as write_libsvm
     from widemargin._files.model_file import load as load
     from widemargin._files.model_file import save as save
+    from widemargin._inference import inference as inference
+    from widemargin._inference.table import Inference as Inference
     from widemargin._models.hyperplane import Hyperplane as Hyperplane
     from widemargin._selection.cross_validation import cross_val_predict as cross_val_predict
     from widemargin._selection.cross_validation import cross_val_score as cross_val_score
@@ -53,6 +55,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Certificate": "_core.certificate",
     "Hyperplane": "_models.hyperplane",
+    "Inference": "_inference.table",
     "LinearDiscriminantAnalysis": "_estimators.discriminant",
     "LinearSVC": "_estimators.linear_svm",
     "LinearSVR": "_estimators.linear_svm",
@@ -76,6 +79,7 @@ _HOMES = {
     "export_libsvm": "_files.libsvm_model",
     "import_liblinear": "_files.liblinear_model",
     "import_libsvm": "_files.libsvm_model",
+    "inference": "_inference",
     "load": "_files.model_file",
     "permutation_test_score": "_selection.cross_validation",
     "read_libsvm": "_files.libsvm_text",

@@ -69,6 +69,7 @@ SAVED = {
     "UTF-16": table(separator="\t").encode("utf-16"),
     "Windows": ("Umsätze in €\n" + CLEAN).encode("cp1252"),
     "aligned": "".join(f"{x:>5}{v:>9}   {y}\n" for x, v, y in csv.reader(io.StringIO(CLEAN))),
+    "fenced": f"```csv\n{CLEAN}```\n",
     "single spaces": table(separator=" "),
     "workbook": workbook({"About": "Sales by row\nMade in May", "Data": "Sales\n\n" + CLEAN}),
     "short rows": CLEAN.replace("y\n", "y,note\n", 1),

@@ -16,8 +16,9 @@ from widemargin._core.inputs import row_weights
 from widemargin._core.limits import Limits
 from widemargin._core.types import Floats, Matrix
 from widemargin._estimators.base import Estimator
+from widemargin._estimators.linear_svm import LinearSVC
 from widemargin._estimators.logistic import LogisticRegression
-from widemargin._estimators.parameters import check_parameters
+from widemargin._estimators.parameters import check_parameters, column_terms
 from widemargin._estimators.parts import model_of
 from widemargin._fitting.hyperplanes import Hyperplanes
 from widemargin._fitting.training import TrainingSet
@@ -47,6 +48,7 @@ class _LiblinearHyperplanes(Hyperplanes):
 def has_only_hyperplanes(estimator: Any) -> bool:
     settings = getattr(estimator, "__dict__", {})
     is_special = settings.get("penalty") == "l1" or settings.get("multi_class") == "crammer_singer"
+    is_special |= isinstance(estimator, LinearSVC) and bool(column_terms(estimator))
     is_special |= settings.get("loss") in forms() and not forms()[settings["loss"]].is_piecewise
     return _is_named(estimator, "LogisticRegression") or (_is_named(estimator, "LinearSVC") and is_special)
 
@@ -91,7 +93,19 @@ def _stated(estimator: Any, y: Any, sample_weight: Any) -> tuple[Any, Hyperplane
         and (settings.get("multi_class") == "ovr" or model.link == Link.SIGMOIDS)
     ):
         raise ValueError("certify covers multinomial models. For one against the rest, certify each class's own model.")
-    known = ("penalty", "alpha", "C", "l1_ratio", "fit_intercept", "class_weight", "reduction")
+    if settings.get("penalty") == "firth":
+        raise ValueError("Firth's objective is not convex, so no gap can be proved. inference checks that it is flat.")
+    known = (
+        "penalty",
+        "alpha",
+        "C",
+        "l1_ratio",
+        "fit_intercept",
+        "class_weight",
+        "reduction",
+        "penalty_factor",
+        "bounds",
+    )
     twin = LogisticRegression(**{name: settings[name] for name in known if name in settings})
     if "l1_ratio_" in settings:  # It chose by cross-validation. scikit-learn 1.10 keeps alpha_ in place of C_.
         for name in ("l1_ratio", "C" if "C_" in settings else "alpha"):

@@ -44,7 +44,7 @@ from widemargin._solvers.lagrangian.hulls import HullsMeet
 from widemargin._solvers.solve import solve
 
 _MACHINES = {kind.__name__: kind for kind in (SVC, NuSVC, LinearSVC, SVR, NuSVR, LinearSVR, OneClassSVM)}
-_STATING_PARAMETERS = {
+_STATING_PARAMETERS = {"penalty_factor", "bounds"} | {
     *("C", "nu", "epsilon", "loss", "penalty", "multi_class", "reduction", "class_weight"),
     *("kernel", "gamma", "degree", "coef0", "fit_intercept", "intercept_scaling"),
 }

@@ -41,8 +41,8 @@ def _model(value: str | None) -> str | None:
 
 def _penalty(value: str | None) -> str | None:
     value = value and value.lower().replace("-", "").replace("_", "")
-    if value not in (None, "l1", "l2", "elasticnet"):
-        raise BadParameter("choose one of l1, l2, elasticnet.")
+    if value not in (None, "l1", "l2", "elasticnet", "firth"):
+        raise BadParameter("choose one of l1, l2, elasticnet, firth.")
     return value
 
 
@@ -119,8 +119,15 @@ def fit(
     ] = None,
     penalty: Annotated[
         str | None,
-        Option(metavar="NAME", callback=_penalty, help="l2 (default); l1 or elasticnet to keep few columns."),
+        Option(
+            metavar="NAME",
+            callback=_penalty,
+            help="l2 (default); l1 or elasticnet to keep few columns; firth for Firth's fit.",
+        ),
     ] = None,
+    inference: Annotated[
+        bool, Option("--inference", help="Fit logistic regression without a penalty, and show odds ratios.")
+    ] = False,
     l1_ratio: Annotated[
         float | None, Option(metavar="R", min=0, max=1, help="The share of L1 in the elastic net. Default: 0.5.")
     ] = None,
@@ -180,6 +187,7 @@ def fit(
       widemargin fit titanic.csv --target Survived -o titanic.wm --report titanic.html
       widemargin fit train.libsvm -C 1 -o model.wm
       widemargin fit genes.csv --target tumour --penalty l1
+      widemargin fit trial.csv --target relapse --inference
       widemargin fit wine.csv --target quality --model svr --kernel rbf -o wine.wm
     """
     from widemargin._cli.fit.command import run_fit
@@ -214,6 +222,7 @@ def fit(
         as_json,
         scheduler,
         metric,
+        inference,
     )
 
 

@@ -20,6 +20,7 @@ _FLAGS = {
     "aise max_iter": "aise --max-iter",
     "aise max_time": "aise --max-time",
     "raise tol": "raise --tol",
+    "penalty='firth'": "--penalty firth",
     "kernel='rbf'": "--kernel rbf",
     "model__C": "C",
     "model__gamma": "gamma",

@@ -63,6 +63,8 @@ class Roles:
     time: str | None = None
     case: list[str] = field(default_factory=list)
     words: list[str] = field(default_factory=list)
+    # Whether the coefficients are to be read as effects, each against a reference level.
+    has_effects: bool = False
 
 
 @dataclass(frozen=True)

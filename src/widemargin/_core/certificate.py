@@ -18,6 +18,7 @@ class Status(StrEnum):
     MAX_TIME = "max_time"
     STALLED = "stalled"
     INDEFINITE = "indefinite"
+    STATIONARY = "stationary"
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -48,7 +49,8 @@ class Certificate:
     status : str
         'optimal' if the gap is within the tolerance. Otherwise, what ended the fit: 'max_iter' or 'max_time' for those
         limits, 'stalled' if rounding error stopped all progress, or 'indefinite' if the kernel is not positive
-        semi-definite, so that `dual` bounds nothing.
+        semi-definite, so that `dual` bounds nothing. Firth's fit is not convex and has no lower bound. It ends as
+        'stationary' once a Newton step would move no coefficient by a millionth of its standard error.
     approximation : str or None
         The approximate kernel whose problem the bounds are for, in words. None for an exact one.
 

@@ -48,7 +48,7 @@ class SeparationWarning(UserWarning):
     """An unpenalised logistic regression has no finite optimum, because a hyperplane separates some of the rows.
 
     The likelihood then grows for ever as some coefficients do. The fit gives those large finite values, and names them
-    in `infinite_coefficients_`. Any finite C avoids this.
+    in `infinite_coefficients_`. Any finite C avoids this, and so does `penalty='firth'`.
 
     Examples
     --------

@@ -87,6 +87,12 @@ break_ties : bool
 
 cv : int, splitter, iterable of (train, test) indices, or None
     The folds, as in scikit-learn. None is five folds, which for a classifier keep the classes' proportions.
+penalty_factor : array-like of shape (n_features,) or None
+    A number of at least 0 for each column, which multiplies its whole penalty, L1 and L2. It is not rescaled. A column
+    with 0 is unpenalised, and so is always kept.
+bounds : pair or None
+    `(lower, upper)` for the weights: each a number, or one for each column. `(0, np.inf)` lets none be negative. They
+    hold for every class and label. The intercept stays free.
 groups : array-like of shape (n_samples,) or None
     Each row's group, for a splitter such as `GroupKFold`.
 scoring : str, callable or None

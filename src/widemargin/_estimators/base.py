@@ -86,7 +86,7 @@ class Estimator(BaseEstimator):
             This estimator.
         """
         with self._all_or_nothing():
-            if is_dask(X) or (needs_converting(X) and self._fits_by_blocks and not is_label_matrix(y)):
+            if is_dask(X) or (needs_converting(X) and self._converts_by_blocks and not is_label_matrix(y)):
                 try:
                     self._fit(blocks := validation.block_set(self, X, y, sample_weight))
                     self._term_sizes = term_sizes(self._model, blocks.encoding.shift[None])
@@ -119,6 +119,11 @@ class Estimator(BaseEstimator):
     @property
     def _fits_by_blocks(self) -> bool:
         return True
+
+    @property
+    def _converts_by_blocks(self) -> bool:
+        """Whether a memory map that needs converting is fitted by blocks."""
+        return self._fits_by_blocks
 
     @property
     def _budget(self) -> Budget:

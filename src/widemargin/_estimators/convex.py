@@ -34,7 +34,8 @@ class ConvexEstimator(Estimator):
             fit = recipe.fit(data, limits, self._model if self.warm_start else None)
         self._model = fit.model
         self._keep(fit, data)
-        if not fit.model.is_proved and any(fit.rounds):  # Without rounds it has said why itself.
+        # Without rounds it has said why itself.
+        if not fit.model.is_proved and any(fit.rounds) and self.certificate_.status != Status.STATIONARY:
             warn(self._shortfall(fit, limits.tol, can_resume=isinstance(data, TrainingSet)), ConvergenceWarning)
         is_trial = isinstance(data, TrainingSet) and data.is_trial
         if remark := fit.remark or (None if is_trial else zero_weights(fit.model, data)):

@@ -12,6 +12,7 @@ from widemargin._estimators.convex import ConvexEstimator
 from widemargin._estimators.parameters import (
     FINITE_C,
     Allowed,
+    column_terms,
     loss_named,
     one_of,
     wants_probabilities,
@@ -49,6 +50,8 @@ class LinearSVC(SparseCoefficients, Classifier, LinearMachine):
 
     The first term widens the margin, the band where scores lie between -1 and 1. The second charges each row that falls
     inside it or on the wrong side. With more classes, the one with the highest score wins.
+
+    `penalty_factor` and `bounds` need the squared hinge, and the model then has no `support_` or `dual_coef_`.
 
     If y is a 0/1 matrix, each of its columns is a label with a hyperplane of its own, and a row gets all the labels
     whose scores are positive. Such a model has no `support_` or `dual_coef_`.
@@ -113,10 +116,14 @@ class LinearSVC(SparseCoefficients, Classifier, LinearMachine):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._set_parameters(locals())
 
     def _recipe(self) -> Machine | Hyperplanes:
+        if terms := column_terms(self):
+            return self._by_column(terms)
         if self.multi_class == "crammer_singer":
             return self._joint()
         if self.penalty == "l1":
@@ -131,6 +138,15 @@ class LinearSVC(SparseCoefficients, Classifier, LinearMachine):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = self.multi_class != "crammer_singer"
         return tags
+
+    def _by_column(self, terms: dict[str, Any]) -> Hyperplanes:
+        if not forms()[self.loss].ridge or self.multi_class == "crammer_singer" or math.inf == self.C:
+            raise ValueError(
+                "penalty_factor and bounds need loss='squared_hinge', multi_class='ovr' and a finite C. "
+                f"Got loss={self.loss!r}, multi_class={self.multi_class!r} and C={self.C:g}."
+            )
+        penalty = replace(self._ridge, l1=float(self.penalty == "l1"), l2=float(self.penalty == "l2"), **terms)
+        return Hyperplanes(forms()[self.loss], penalty, **self._common_settings)
 
     def _joint(self) -> Hyperplanes:
         if self.penalty == "l1":

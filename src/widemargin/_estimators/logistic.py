@@ -19,8 +19,10 @@ from widemargin._estimators.parameters import (
     POSITIVE,
     RULES,
     Allowed,
+    column_terms,
     one_of,
 )
+from widemargin._fitting.firth import Firth
 from widemargin._fitting.hyperplanes import Hyperplanes
 from widemargin._fitting.recipe import Data, Fit, has_labels
 from widemargin._models.links import Link
@@ -45,9 +47,10 @@ class LogisticRegression(SparseCoefficients, Classifier, ConvexEstimator):
 
     Parameters
     ----------
-    penalty : {'deprecated', 'l2', 'l1', 'elasticnet', None}
+    penalty : {'deprecated', 'l2', 'l1', 'elasticnet', 'firth', None}
         The older way to choose the penalty. The default, named as in scikit-learn, leaves the choice to `l1_ratio`, as
-        'elasticnet' does. 'l2' and 'l1' overrule it, and None is the same as `C=np.inf`.
+        'elasticnet' does. 'l2' and 'l1' overrule it, and None is the same as `C=np.inf`. 'firth' is Firth's fit of two
+        classes, which is finite under separation and has less bias than maximum likelihood. C plays no part in it.
     alpha : float
         `1 / C`, the weight of the penalty against the training loss, as in scikit-learn 1.10. 0 is maximum likelihood.
         Set `alpha` or `C`, and leave the other at 1.
@@ -104,7 +107,7 @@ class LogisticRegression(SparseCoefficients, Classifier, ConvexEstimator):
     _takes_labels = True
     _model = Model(Rule.LARGEST, link=Link.SOFTMAX)
     _rules: ClassVar[Mapping[str, Allowed]] = {
-        "penalty": one_of("l1", "l2", "elasticnet", None, "deprecated"),
+        "penalty": one_of("l1", "l2", "elasticnet", "firth", None, "deprecated"),
         "alpha": NOT_NEGATIVE,
         "C": RULES["C"] | DEPRECATED,
         "l1_ratio": FRACTION | NONE,
@@ -139,14 +142,22 @@ class LogisticRegression(SparseCoefficients, Classifier, ConvexEstimator):
         n_jobs: int | None = None,
         reduction: str = "sum",
         max_time: float | None = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._set_parameters(locals())
 
     def _recipe(self) -> Hyperplanes:
         C, names = self._loss_weight, vars(self).get("feature_names_in_")
         share = self._l1_share * (math.inf > C)
-        penalty = Penalty(share, 1 - share, math.inf if self.fit_intercept else 0.0)
-        return Hyperplanes(LOGISTIC, penalty, C, self.reduction == "mean", Softmax, names, budget=self._budget)
+        penalty = Penalty(share, 1 - share, math.inf if self.fit_intercept else 0.0, **column_terms(self))
+        return (Firth if self.penalty == "firth" else Hyperplanes)(
+            LOGISTIC, penalty, C, self.reduction == "mean", Softmax, names, budget=self._budget
+        )
+
+    @property
+    def _converts_by_blocks(self) -> bool:
+        return math.inf > self._loss_weight  # Separation is only diagnosed in memory.
 
     @property
     def _loss_weight(self) -> float:
@@ -154,13 +165,13 @@ class LogisticRegression(SparseCoefficients, Classifier, ConvexEstimator):
         C = 1.0 if self.C == "deprecated" else float(self.C)
         if C != 1 and self.alpha != 1:
             raise ValueError(f"You must set either 'alpha' or 'C', but not both. Got alpha={self.alpha} and C={C:g}.")
-        return math.inf if self.penalty is None or self.alpha == 0 else C / float(self.alpha)
+        return math.inf if self.penalty in (None, "firth") or self.alpha == 0 else C / float(self.alpha)
 
     @property
     def _l1_share(self) -> float:
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise ValueError("l1_ratio must be specified when penalty is elasticnet.")
-        return {"l1": 1.0, "l2": 0.0, None: 0.0}.get(self.penalty, float(self.l1_ratio or 0))
+        return {"l1": 1.0, "l2": 0.0, "firth": 0.0, None: 0.0}.get(self.penalty, float(self.l1_ratio or 0))
 
     def _fit(self, data: Data) -> None:
         if self.multi_class == "multinomial" and has_labels(data):

@@ -1,12 +1,15 @@
 """What each parameter may be. A name means the same in every estimator, so its rule stands once."""
 
 import math
+import operator
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from widemargin._core.types import Floats
 from widemargin._operators.kernels.functions import NAMES as KERNEL_NAMES
 from widemargin._problems.losses import forms
 
@@ -88,6 +91,34 @@ FINITE_C: Mapping[str, Allowed] = {
 def wants_probabilities(estimator: Any) -> bool:
     """scikit-learn's default for `probability` is "deprecated", which means no."""
     return getattr(estimator, "probability", False) not in (False, "deprecated")
+
+
+def column_terms(estimator: Any) -> dict[str, Floats]:
+    """`penalty_factor` and `bounds`, as a `Penalty` takes them. Those that change nothing are left out."""
+    factor, bounds, terms = estimator.penalty_factor, estimator.bounds, dict[str, Floats]()
+    if factor is not None:
+        terms["factor"] = factor = _numbers("penalty_factor", factor, math.nan)
+        if not ((factor >= 0) & (factor < math.inf)).all():
+            raise ValueError("penalty_factor must hold finite numbers that are not negative.")
+    if bounds is not None:
+        if isinstance(bounds, str | Mapping) or not hasattr(bounds, "__len__") or len(bounds) != 2:
+            raise ValueError("bounds must be a pair (lower, upper), each a number or one for each column.")
+        lower, upper = _numbers("bounds", bounds[0], -math.inf), _numbers("bounds", bounds[1], math.inf)
+        if lower.ndim and upper.ndim and len(lower) != len(upper):
+            raise ValueError(f"bounds has {len(lower)} lower bounds, but {len(upper)} upper ones.")
+        if not (is_open := (lower <= upper) & (lower < math.inf) & (upper > -math.inf)).all():
+            raise ValueError(f"bounds are crossed, or NaN, for column {is_open.argmin()}: no weight lies between them.")
+        terms |= {"lower": lower, "upper": upper}
+    idle = {"factor": 1, "lower": -math.inf, "upper": math.inf}
+    return {name: values for name, values in terms.items() if values.ndim or values != idle[name]}
+
+
+def _numbers(name: str, given: Any, for_none: float) -> Floats:
+    with suppress(TypeError, ValueError):
+        values = np.array(given, dtype=object)
+        if values.ndim <= 1:
+            return np.where(np.frompyfunc(operator.is_, 2, 1)(values, None), for_none, values).astype(np.float64)
+    raise ValueError(f"{name} must hold numbers, one for each column. Got {given!r}.")
 
 
 def check_parameters(estimator: Any, own_rules: Mapping[str, Allowed]) -> None:

@@ -26,6 +26,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     The text columns among `words` get the TF-IDF of their words instead. Under `flags_gaps`, a numeric column whose
     gaps tell of the target gets an indicator. `placeholders` has each column's numbers that stand for a gap.
+    Under `has_references`, each text column's first category that is not missing gets no indicator.
     X is an array with the columns `names`, or a data frame that has them.
     """
 
@@ -35,7 +36,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     cased: Sequence[str] = ()
     words: Sequence[str] = ()
     placeholders: Mapping[str, Sequence[float]] | None = None
-    flags_gaps = False
+    flags_gaps = has_references = False
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         words: Sequence[str] = (),
         placeholders: Mapping[str, Sequence[float]] | None = None,
         flags_gaps: bool = False,
+        has_references: bool = False,
     ) -> None:
         self.__dict__.update((name, value) for name, value in locals().items() if name != "self")
 
@@ -64,6 +66,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def flagged(self) -> list[int]:
         """The places, among the numeric columns, of those whose gaps have an indicator."""
         return self.gaps_ if self.flags_gaps else []
+
+    @property
+    def references(self) -> dict[str, str]:
+        pairs = zip(self.categorical, self.categories_, strict=True) if self.has_references else ()
+        return {name: next(filter(None, known), "") for name, known in pairs}
 
     def key_of(self, name: str) -> Callable[[Any], str]:
         return _text if name in self.cased else _key
@@ -119,9 +126,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if not texts:
             return np.hstack([numbers, gaps]) if self.flagged else numbers
         parts = []
-        for codes, known in zip(self._codes(texts), self.categories_, strict=True):
+        for name, codes, known in zip(self.categorical, self._codes(texts), self.categories_, strict=True):
             starts = np.append(0, np.cumsum(codes >= 0))
             parts.append(sp.csr_matrix((np.ones(starts[-1]), codes[codes >= 0], starts), (len(codes), len(known))))
+            if self.has_references:
+                parts[-1] = parts[-1][:, np.array(known) != self.references[name]]
         parts += [sp.csr_matrix(gaps), *(self._weighed(place, texts[name]) for place, name in enumerate(self.words))]
         rest = sp.hstack(parts, format="csr")
         if self.words or 4 * len(self.names) < numbers.shape[1] + rest.shape[1]:
@@ -153,10 +162,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def outputs(self) -> list[tuple[str, str]]:
         """Each feature's column, and its own name."""
-        numeric, categories = self.numeric, zip(self.categorical, self.categories_, strict=True)
+        references, numeric = self.references, self.numeric
+        categories = zip(self.categorical, self.categories_, strict=True)
         return [
             *((name, name) for name in numeric),
-            *((name, f"{name}={each or '(missing)'}") for name, known in categories for each in known),
+            *(
+                (name, f"{name}={each or '(missing)'}")
+                for name, known in categories
+                for each in known
+                if each != references.get(name)
+            ),
             *((numeric[place], f"{numeric[place]}=(missing)") for place in self.flagged),
             *((name, f"{name}:{word}") for k, name in enumerate(self.words) for word in self.vocabularies_[k]),
         ]

@@ -18,8 +18,8 @@ from widemargin._operators.blocks.sources import DaskSource, Source, is_dask
 
 _NEEDS_MEMORY = (
     "This {} needs its rows in memory. On Dask, use a linear SVC or SVR, or one with n_components, "
-    "or LinearSVC, LinearSVR, LogisticRegression with a finite C, or LinearDiscriminantAnalysis. "
-    "multi_class='crammer_singer' is not among them."
+    "or LinearSVC, LinearSVR, LogisticRegression, or LinearDiscriminantAnalysis. "
+    "multi_class='crammer_singer' and penalty='firth' are not among them."
 )
 _NEEDS_VECTOR = (
     "y should be a 1d array for {}, but it has several columns. For a 0/1 matrix of labels, use LinearSVC or "
@@ -64,13 +64,8 @@ def block_set(estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> BlockSet
         raise ValueError(_NEEDS_MEMORY.format(type(estimator).__name__))
     if isinstance(estimator, ClassifierMixin) and _has_columns(y):
         raise ValueError("A y with a column for each of many labels needs the rows in memory, and not on Dask.")
-    source: Source
     if is_dask(X) and y is not None:
-        source = DaskSource(X, y, sample_weight)
-        estimator.n_features_in_ = source.n_columns
-        vars(estimator).pop("feature_names_in_", None)
-        if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
-            estimator.feature_names_in_ = np.array(X.columns, dtype=object)
+        source = block_source(estimator, X, y, sample_weight)
     else:
         X, y = validate_data(
             estimator, sound_sparse(X), y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
@@ -80,6 +75,15 @@ def block_set(estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> BlockSet
         source = in_slices(X, y, weight, threads, estimator._budget.cache_bytes)
     classifies, class_weight = isinstance(estimator, ClassifierMixin), vars(estimator).get("class_weight")
     return BlockSet.of(source, classifies, class_weight, estimator._centres_rows)
+
+
+def block_source(estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> Source:
+    source = DaskSource(X, y, sample_weight)
+    estimator.n_features_in_ = source.n_columns
+    vars(estimator).pop("feature_names_in_", None)
+    if all(isinstance(name, str) for name in getattr(X, "columns", [None])):
+        estimator.feature_names_in_ = np.array(X.columns, dtype=object)
+    return source
 
 
 def _has_columns(y: Any) -> bool:

@@ -26,11 +26,18 @@ from widemargin._problems.crammer_singer import CrammerSinger
 from widemargin._problems.form import Form
 from widemargin._problems.losses.logistic import LOGISTIC
 from widemargin._problems.margin_loss import loss_on
+from widemargin._problems.passes import evaluate
 from widemargin._problems.penalty import Penalty
-from widemargin._problems.problem import Problems
+from widemargin._problems.problem import Problem, Problems
+from widemargin._problems.rounding import shifted_intercepts
 from widemargin._problems.softmax import JointLoss
-from widemargin._solvers.newton.working_sets import smallest_useful_factor
-from widemargin._solvers.records import Start
+from widemargin._solvers.newton.engine import constant_model
+from widemargin._solvers.records import Start, parameters
+from widemargin._solvers.solve import solve
+
+_IF_SEPARATED = "The unpenalised columns may separate some rows, which a fit in memory would tell. Penalise them."
+# The model without its penalised columns is found to this gap, in at most so many rounds.
+_NULL_GAP, _NULL_ROUNDS = 1e-9, 30
 
 
 @dataclass(frozen=True)
@@ -57,11 +64,12 @@ class Hyperplanes:
 
     @property
     def fits_by_blocks(self) -> bool:
-        return math.inf > self.C and self.joint is not CrammerSinger
+        return self.joint is not CrammerSinger
 
     def fit(self, data: Data, limits: Limits, start: Model | None) -> Fit:
         if self.joint is CrammerSinger and has_labels(data):
             raise ValueError("Many labels are fitted one by one, so leave out multi_class='crammer_singer'.")
+        self.penalty.check_width(data.shape[1])
         if math.inf == self.C or not self.penalty.is_uniform:
             fit = self._fit(data, limits, start)
         else:
@@ -87,14 +95,24 @@ class Hyperplanes:
         """Crammer and Singer's two hyperplanes are opposite. Their difference has the hinge, at twice the cost."""
         return 2 if self.joint is CrammerSinger and data.n_classes == 2 else 1
 
+    @property
+    def _charged(self) -> Penalty:
+        return self.penalty if math.inf > self.C else replace(self.penalty, l1=0.0, l2=0.0, factor=None)
+
+    @property
+    def _may_diverge(self) -> bool:
+        """Whether some weights are free, under a loss that never reaches zero."""
+        has_free_columns = self.penalty.factor is not None and not self.penalty.factor.all()
+        return self.form == LOGISTIC and (math.inf == self.C or has_free_columns)
+
     def problems(self, data: TrainingSet) -> Problems:
-        penalty = self.penalty if math.inf > self.C else replace(self.penalty, l1=0.0, l2=0.0)
-        return problems_of(data, self.tasks(data), self.loss_for(data), penalty)
+        self.penalty.check_width(data.shape[1])
+        return problems_of(data, self.tasks(data), self.loss_for(data), self._charged)
 
     def smallest_useful_C(self, data: TrainingSet) -> float:
         """Under L1, some weight is not zero above it. It is infinite if no column tells anything about the classes."""
         problems = self._varying(data)
-        return self.C * min((smallest_useful_factor(problems[k]) for k in range(len(problems))), default=math.inf)
+        return self.C * min((_smallest_useful_factor(problems[k]) for k in range(len(problems))), default=math.inf)
 
     def _varying(self, data: TrainingSet) -> Problems:
         return self.problems(data).select(labels.varying(data)) if data.has_labels else self.problems(data)
@@ -102,16 +120,17 @@ class Hyperplanes:
     def _fit(self, data: Data, limits: Limits, start: Model | None) -> Fit:
         infinite: dict[Any, int] = {}
         if isinstance(data, BlockSet):
-            given = self.loss_for(data), self.penalty, thread_count(self.budget.n_jobs), blocks.WORKING_BYTES, None
+            given = self.loss_for(data), self._charged, thread_count(self.budget.n_jobs), blocks.WORKING_BYTES, None
             outcomes = jobs.solve_blocks([blocks.shards_of(data, task, *given) for task in self.tasks(data)], limits)
-        elif math.inf > self.C:
+        elif not self._may_diverge:
             outcomes = jobs.solve_linear(self._varying(data), self._starts(data, start), limits)
         else:
-            outcomes = self._unpenalised(data, limits, infinite)
+            outcomes = self._with_free_columns(data, limits, start, infinite)
         if isinstance(data, TrainingSet) and data.has_labels:
             outcomes = labels.merged(data, outcomes, self.form, limits.tol)
         fit = Fit(self._model(data, outcomes), [each.rounds for each in outcomes], infinite_coefficients=infinite)
-        return fit._replace(remark=self._remark(fit.model, data))
+        advice = _IF_SEPARATED if self._may_diverge and isinstance(data, BlockSet) else None
+        return fit._replace(remark=self._remark(fit.model, data), advice=advice)
 
     def _starts(self, data: TrainingSet, model: Model | None) -> Callable[[int], Start | None]:
         count = data.n_classes if data.has_labels or data.n_classes > 2 else 1
@@ -119,11 +138,13 @@ class Hyperplanes:
             return lambda _: None
         return partial(_start_of, held, self.tasks(data) == [Task()])
 
-    def _unpenalised(self, data: TrainingSet, limits: Limits, infinite: dict[Any, int]) -> list[jobs.Outcome]:
-        problems, outcomes = self._varying(data), []
+    def _with_free_columns(
+        self, data: TrainingSet, limits: Limits, start: Model | None, infinite: dict[Any, int]
+    ) -> list[jobs.Outcome]:
+        problems, starts, outcomes = self._varying(data), self._starts(data, start if math.inf > self.C else None), []
         for place, number in enumerate(problems.numbers):
             naming = (np.arange(2), number) if data.has_labels else (data.classes, None)
-            found, own = maximum_likelihood(problems[place], limits, self.names, *naming)
+            found, own = maximum_likelihood(problems[place], limits, starts(number), self.names, *naming)
             outcomes.append(jobs.Outcome.of_weights(found))
             infinite.update(own)
         return outcomes
@@ -155,6 +176,22 @@ class Hyperplanes:
         least = self.smallest_useful_C(data)
         advice = f"The smallest useful C is just above {least:.4g}." if least < math.inf else "No C would change that."
         return f"{remark} {advice}"
+
+
+def _smallest_useful_factor(problem: Problem[Any]) -> float:
+    """The factor on the loss above which some weight that L1 holds at zero, or at its nearest bound, leaves that."""
+    theta, (l1, _, lower, upper) = constant_model(problem), problem.prices
+    if not l1[:-1].all():
+        low, high = (np.where(l1 > 0, theta[:, :1], ends)[:-1, 0] for ends in (lower, upper))
+        null = solve(
+            replace(problem, penalty=replace(problem.penalty, lower=low, upper=high)), Limits(_NULL_GAP, _NULL_ROUNDS)
+        )
+        theta = parameters(null.w, null.b)
+        theta[-1] = shifted_intercepts(theta[:-1], theta[-1], problem.shift, 0.0)
+    slopes = problem.ridge * theta - evaluate(problem, theta).gradient
+    is_movable = np.where(slopes > 0, theta < upper, theta > lower) & (l1 > 0)
+    steepest = float((np.abs(slopes) * is_movable / np.where(l1 > 0, l1, 1))[:-1].max())
+    return 1 / steepest if steepest else math.inf
 
 
 def has_l1(recipe: Any) -> bool:

@@ -51,7 +51,7 @@ class Penalty:
     """The sum over columns of factor * (l1 |w| + l2 w^2 / 2), for weights between `lower` and `upper`.
 
     The intercept pays as the weight of a constant column of size `intercept_scaling` would. An infinite size leaves it
-    unpenalised, and zero holds it at 0. The last three fields have an entry for each column, or are None.
+    unpenalised, and zero holds it at 0. The last three fields have an entry for each column, one for all, or None.
     """
 
     l1: float = 0.0
@@ -103,9 +103,14 @@ class Penalty:
         table[:, -1, 0] = self.l1 / scaling, self.l2 / scaling**2, -reach, reach
         return Prices(*table)
 
+    def check_width(self, n_columns: int) -> None:
+        for name, each in (("penalty_factor", self.factor), ("bounds", self.lower), ("bounds", self.upper)):
+            if each is not None and each.shape not in ((), (n_columns,)):
+                raise ValueError(f"{name} needs one number for each of the {n_columns} columns, but has {each.size}.")
+
     def on_columns(self, columns: Indices) -> Self:
         factor, lower, upper = (
-            None if each is None else each[columns] for each in (self.factor, self.lower, self.upper)
+            each if each is None or each.ndim == 0 else each[columns] for each in (self.factor, self.lower, self.upper)
         )
         return replace(self, factor=factor, lower=lower, upper=upper)
 

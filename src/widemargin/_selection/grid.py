@@ -42,6 +42,8 @@ def default_grid(estimator: Any, data: TrainingSet) -> dict[str, list[float]]:
     else:
         low, high = _linear_range(data) if kernel == "linear" else _kernel_range(kernel, data)
         unit = float(data.sample_weight.sum()) if estimator.reduction == "mean" else 1.0
+        if (factor := recipe.penalty.factor) is not None and factor.any():
+            unit *= float(np.median(factor[factor > 0]))
         if not is_classifier(estimator) and not getattr(estimator, "loss", "").startswith("squared"):
             unit *= float(np.std(data.target)) or 1.0
         grid = {"C": _steps(low * unit / data.weight.mean(), high * unit / data.weight.mean())}

@@ -32,7 +32,7 @@ from widemargin._selection.scoring import Scoring, told_of_classes
 from widemargin._selection.splits import splits_of
 from widemargin._selection.trials import Trials
 
-_PASSED_ON = ("fit_intercept", "tol", "max_iter", "n_jobs", "intercept_scaling")
+_PASSED_ON = ("fit_intercept", "tol", "max_iter", "n_jobs", "intercept_scaling", "penalty_factor", "bounds")
 # The score of a class that a fold has not seen. Its probability is about the least that the log loss tells from zero.
 _ABSENT = -36.0
 _DEFAULT_COUNT = 10
@@ -143,6 +143,8 @@ class LogisticRegressionCV(SparseCoefficients, Classifier, ConvexEstimator):
         intercept_scaling: float = 1.0,
         random_state: Any = None,
         use_legacy_attributes: bool | str = "warn",
+        penalty_factor: Any = None,
+        bounds: Any = None,
     ) -> None:
         self._set_parameters(locals())
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from widemargin._core.types import Floats
 from widemargin._estimators.parameters import wants_probabilities
-from widemargin._fitting.hyperplanes import has_l1
 from widemargin._operators import as_rows
 from widemargin._solvers.row_space import spanned
 
@@ -26,7 +25,7 @@ def is_worth_shortening(shape: tuple[int, ...], n_fits: int) -> bool:
 
 def sees_only_inner_products(estimator: Any, largest_C: float | None) -> bool:
     """Calibration deals out the rows by their content, and only the ridge penalty keeps w among the rows."""
-    is_linear = getattr(estimator, "kernel", "linear") == "linear" and not has_l1(estimator._recipe())
+    is_linear = getattr(estimator, "kernel", "linear") == "linear" and estimator._recipe().penalty.is_ridge
     is_penalised = math.inf not in (largest_C, estimator._recipe().C)
     return is_linear and is_penalised and not wants_probabilities(estimator)
 

@@ -15,6 +15,8 @@ from widemargin._tables.table import Table, check_width, counted
 
 # Python's strings take several times the room of an array's, so only this many are held at a time.
 _CELLS_AT_ONCE = 2**18
+# What is left around a table that was copied from Markdown.
+_FENCE = re.compile(r"```\w*")
 
 
 class Records:
@@ -101,7 +103,7 @@ class LineAudit:
         names, end = self._layout.names, self._layout.lines_before_rows
         width, needed = len(names), max((k + 1 for k, name in enumerate(names) if name), default=1)
         for start, stop, cells in records:
-            if not any(cells):
+            if not any(cells) or (_FENCE.fullmatch(cells[0]) and not any(cells[1:])):
                 continue
             if start < end:
                 self._titles += range(start + 1, stop + 1) if stop < end or not self._layout.has_header else ()

@@ -12,11 +12,14 @@ from widemargin._core.types import Floats, Matrix
 from widemargin._estimators import parts
 from widemargin._estimators.slack import agreement_of_rows
 from widemargin._fitting.hyperplanes import has_l1
+from widemargin._inference.table import Inference
 from widemargin._selection.results import standard_errors
 from widemargin.plot import _canvas as canvas
 from widemargin.plot._canvas import BAND, COLOURS, INK, LINES
 
 _NAMED_LINES, _MOST_LINES = 10, 500
+# Log odds beyond this would overflow a logarithmic axis.
+_FARTHEST = 200
 
 
 @documented
@@ -62,6 +65,45 @@ def margins(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None, class_name
     if parts.model_of(final).support is not None:
         ax.axvspan(0, 1, color=BAND, label="margin band")
     return canvas.finish(ax, "score towards the row's own class, y f(x)", "rows")
+
+
+@documented
+def forest(result: Inference, *, ax: Axes | None = None, most: int = 40) -> Axes:
+    """Draw each column's odds ratio with its interval, on a logarithmic scale. The intercept is left out.
+
+    Parameters
+    ----------
+    result : Inference
+        What `inference` returned.
+    most : int
+        How many coefficients to show. If there are more, those with the smallest p-values are.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from widemargin import LogisticRegression, inference, plot
+    >>> X, y = [[0], [0], [0], [1], [1], [1]], [0, 0, 1, 1, 1, 1]
+    >>> ax = plot.forest(inference(LogisticRegression(penalty="firth").fit(X, y), X, y))
+    """
+    if not isinstance(result, Inference):
+        raise ValueError(f"forest draws the result of inference(model, X, y). Got {result!r}.")
+    ax, records, labels = canvas.axes(ax), result._records(), result._labels()
+    places = np.flatnonzero(np.resize(np.array(result.names) != "intercept", len(labels)))
+    places = np.sort(places[np.argsort(result.p_values.ravel()[places], kind="stable")[:most]])
+    for height, each in enumerate(records[place] for place in places):
+        if each["mark"]:
+            ax.text(0.99, height, each["mark"], transform=ax.get_yaxis_transform(), ha="right", va="center")
+        else:
+            low, ratio, high = np.exp(np.clip([each["lower"], each["estimate"], each["upper"]], -_FARTHEST, _FARTHEST))
+            ax.plot([low, ratio, high], [height] * 3, "s-", markevery=[1], color=COLOURS[0])
+    ax.axvline(1, color=INK, linewidth=0.8)
+    ax.set(xscale="log", ylim=(len(places) - 0.5, -0.5))
+    ax.set_yticks(range(len(places)), [canvas.plain(labels[place]) for place in places])
+    return canvas.finish(ax, f"odds ratio, with its {100 * result.level:.4g}% interval", "")
 
 
 @documented

@@ -10,10 +10,11 @@ from sklearn.base import is_classifier, is_regressor
 
 import widemargin
 from widemargin._cli.fit.doubts import doubts
+from widemargin._cli.fit.effects import as_record, effects_of, keep_finite, unpenalised
 from widemargin._cli.fit.procedure import fit_model
 from widemargin._cli.fit.streamed import streamed_dataset
-from widemargin._cli.fit.summary import summarise, summary_fields
-from widemargin._cli.output import check_outputs, print_fields, print_json
+from widemargin._cli.fit.summary import column_names, summarise, summary_fields
+from widemargin._cli.output import check_outputs, print_fields, print_json, printable
 from widemargin._cli.reading.datasets import Dataset, read_dataset
 from widemargin._cli.reading.sources import opened
 from widemargin._cli.settings import Reading, Roles
@@ -37,9 +38,13 @@ def run_fit(
     as_json: bool,
     scheduler: str | None = None,
     metric: str | None = None,
+    infers: bool = False,
 ) -> None:
     """`given` are the estimator's parameters that the user has set."""
     check_outputs([output, report], [reading.path])
+    if infers or given.get("penalty") == "firth":
+        kind, given = "LogisticRegression", unpenalised(kind, given, "--inference" if infers else "--penalty firth")
+        roles = replace(roles, scale=False, has_effects=True)  # Without a penalty, units change nothing.
     kind, given = _with_penalty(kind, given)
     if given.get("kernel") == "tanimoto" and roles.scale is None:
         roles = replace(roles, scale=False)
@@ -60,6 +65,8 @@ def run_fit(
         estimator = _estimator(kind or _DEFAULT_MODELS[dataset.task], given)
         if dataset.task == "labels" and not estimator._takes_labels:
             raise ValueError(f"The rows of {source.name} have lists of labels. Use --model linear-svc or logistic.")
+        if infers:
+            keep_finite(estimator, dataset)
         fitted = fit_model(estimator, dataset, given, metric, bool(report or metric or roles.group or roles.time))
         summary = {"data": source.name, **summarise(fitted.model, fitted.search, dataset), "seconds": fitted.seconds}
         if fitted.estimate is not None:
@@ -69,13 +76,15 @@ def run_fit(
                 figures = {key: wider[key] for key in ("error", "standard_error", "beats_constant")}
                 found["new_subjects"] = {"column": dataset.subjects.name, **figures}
             summary["cross_validation"] = summary.get("cross_validation", {}) | found
+        effects = effects_of(fitted.model, dataset, column_names(fitted.model, dataset)) if infers else None
+        summary |= {"inference": as_record(effects)} if effects else {}
         for doubt in doubts(dataset, summary):
             warn(doubt)
         page = None
         if report is not None:
             from widemargin._cli.fit.report import report_page
 
-            page = report_page(fitted.model, fitted.search or None, dataset, summary, fitted.estimate)
+            page = report_page(fitted.model, fitted.search or None, dataset, summary, fitted.estimate, effects)
     if output is not None:
         _forget_rows(fitted.model, dataset)
         write_model(fitted.model, dataset.memo, output)
@@ -86,7 +95,9 @@ def run_fit(
     if as_json:
         print_json(summary)
     else:
-        print_fields([*summary_fields(summary), ("saved", str(output or "nothing: -o FILE saves the model"))])
+        print_fields(summary_fields(summary, with_coefficients=not effects))
+        print(printable(f"\n{effects}\n\n") * bool(effects), end="")
+        print_fields([("saved", str(output or "nothing: -o FILE saves the model"))])
         print_fields([("report", str(report))] if report else [])
 
 

@@ -21,6 +21,7 @@ from widemargin._cli.reading.datasets import Dataset, spelled
 from widemargin._core.types import Array
 from widemargin._estimators.parts import final_view
 from widemargin._estimators.slack import slack_of_rows
+from widemargin._inference.table import Inference
 from widemargin._tables.table import plain
 
 _MOST_CLASSES, _MOST_SUSPECTS = 30, 12
@@ -45,7 +46,14 @@ _ENDINGS = {
 }
 
 
-def report_page(model: Any, search: Any, dataset: Dataset, summary: dict[str, Any], estimate: Estimate | None) -> str:
+def report_page(
+    model: Any,
+    search: Any,
+    dataset: Dataset,
+    summary: dict[str, Any],
+    estimate: Estimate | None,
+    effects: Inference | None,
+) -> str:
     title = f"{summary['model']} on {summary['data']}"
     facts = "".join(
         f"<dt>{escape(name)}</dt><dd>{escape(value)}</dd>"
@@ -55,6 +63,9 @@ def report_page(model: Any, search: Any, dataset: Dataset, summary: dict[str, An
     sections = {"Verdict": "".join(map(_paragraph, verdict(summary, issued_warnings)))}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Fonts may lack a user's letters.
+        if effects:
+            picture = _figure(partial(plot.forest, effects), "An interval that crosses 1 allows for no effect.")
+            sections["Odds ratios"] = f'<div class="table">{effects._repr_html_()}</div>{picture}'
         if estimate is not None and estimate.classes is not None and len(estimate.classes) <= _MOST_CLASSES:
             sections["How well does it predict?"] = _held_out_section(estimate, dataset, summary)
         sections |= {
@@ -90,6 +101,8 @@ def _certificate_in_words(summary: dict[str, Any]) -> str:
     proof = summary.get("certificate")
     if proof is None:
         return "This method follows a rule and minimises no objective, so there is no optimum to certify."
+    if proof["status"] == "stationary":
+        return "Firth's objective is not convex, so no optimum is proved. It was checked to be flat at this model."
     if proof["status"] == "indefinite":
         return "The kernel is indefinite on these data, so no optimum is claimed. Prefer the rbf kernel."
     return (

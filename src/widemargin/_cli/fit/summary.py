@@ -34,6 +34,8 @@ def summarise(model: Any, search: Any, dataset: Dataset) -> dict[str, Any]:
     fitted, penalty = model_of(final), vars(final).get("penalty")
     if is_sparse := penalty in ("l1", "elasticnet"):
         settings |= {"penalty": penalty} | ({"l1_ratio": final.l1_ratio} if penalty == "elasticnet" else {})
+    if penalty == "firth":
+        settings = {"penalty": penalty}
     if settings.pop("gamma", None) is not None and fitted.kernel is not None and fitted.kernel.name != "tanimoto":
         settings["gamma"] = fitted.kernel.gamma
     summary: dict[str, Any] = {
@@ -182,7 +184,8 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
         )
         fields.append(("training error", amount(summary["training_error"]) + aside))
     if proof := summary.get("certificate"):
-        fields += [("objective", f"{proof['primal']:.7g}"), ("gap", f"{proof['gap']:.1e} ({proof['status']})")]
+        gap = "none is proved, since Firth's fit is not convex" if proof["dual"] == -np.inf else f"{proof['gap']:.1e}"
+        fields += [("objective", f"{proof['primal']:.7g}"), ("gap", f"{gap} ({proof['status']})")]
         fields.append(("gap is for", proof["approximation"] or ""))
     fields.append(("time", f"{summary['seconds']:.2f} s"))
     if (kept := summary.get("kept_columns")) is not None:

@@ -224,8 +224,14 @@ class _Plan:
         placeholders = {
             names[position]: list[float]() for position in self.columns.verbatim
         } | self.columns.placeholders
-        settings = roles.impute, roles.scale is not False, cased, self.words, placeholders, roles.impute
-        return TableEncoder(list(self.is_text), list(self.is_text.values()), *settings)
+        settings = roles.impute, roles.scale is not False, cased, self.words, placeholders
+        return TableEncoder(
+            list(self.is_text),
+            list(self.is_text.values()),
+            *settings,
+            roles.impute and not roles.has_effects,
+            roles.has_effects,
+        )
 
     def dataset(self, columns: Columns) -> Dataset:
         table, target, encoder = columns.table, self.target, self._encoder()

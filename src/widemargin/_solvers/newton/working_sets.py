@@ -3,7 +3,6 @@
 Each round reads all columns once, to estimate the gap and to choose those weights. Massias, Gramfort and Salmon (2018).
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -33,13 +32,6 @@ _WORTH_COPYING = 0.5
 _FEW_ENTRIES = 2**20
 # A set that is solved, and still leaves a gap, is solved this much more closely.
 _TIGHTENING = 10
-
-
-def smallest_useful_factor(problem: Problem[Any]) -> float:
-    """The factor on the loss above which some weight is not zero."""
-    slopes = np.abs(evaluate(problem, constant_model(problem)).gradient[:-1])
-    steepest = float((slopes / np.where(problem.prices.l1[:-1] > 0, problem.prices.l1[:-1], math.inf)).max())
-    return 1 / steepest if steepest else math.inf
 
 
 def working_sets(problem: Problem[Any], allowance: float, goal: Goal, start: Candidate | None) -> Iterator[Iterate]:

@@ -7,8 +7,8 @@ import scipy.sparse as sp
 from scipy.linalg import lapack
 
 from widemargin._core.inputs import as_dense, single_spacing
-from widemargin._core.types import Floats, Indices, Mask
-from widemargin._operators import Operator, as_rows
+from widemargin._core.types import EPSILON, TINY, Floats, Indices, Mask
+from widemargin._operators import Operator
 from widemargin._solvers.separation.facial_reduction import Standardised, Undecided, null_space
 
 # Past this many columns their matrix of products takes over 400 MB, and none is looked for.
@@ -17,6 +17,8 @@ MAX_COLUMNS = 7000
 _CLEARLY_INDEPENDENT = 1e-9
 # A float32 total errs by about so many units in its last place. What is this many times any noise is surely none.
 _SINGLE_ROUNDINGS, _ABOVE_NOISE = 1.5, 100
+# A float64 entry errs by so many roundings of its column's offset.
+_OFFSET_ROUNDINGS = 8
 _SOME_ROWS = 1000
 
 
@@ -28,18 +30,18 @@ class Collinearity(NamedTuple):
     # The columns, and then the intercept, that have a part in those vectors.
     is_involved: Mask
 
+    @classmethod
+    def none(cls, n_columns: int) -> "Collinearity":
+        return cls(np.zeros(0, dtype=np.intp), np.zeros((n_columns + 1, 0)), np.zeros(n_columns + 1, dtype=bool))
+
 
 def collinear_columns(rows: Operator, has_intercept: bool) -> Collinearity:
-    width = rows.n_columns + 1
-    nothing = Collinearity(np.zeros(0, dtype=np.intp), np.zeros((width, 0)), np.zeros(width, dtype=bool))
-    if rows.n_columns > MAX_COLUMNS:
+    width, nothing = rows.n_columns + 1, Collinearity.none(rows.n_columns)
+    if rows.n_columns > MAX_COLUMNS or are_clearly_independent(rows, np.ones(len(rows)), has_intercept):
         return nothing
     data = Standardised.of(rows, has_intercept)
     noise = data.column_noise.copy()
-    some = rows.unshifted().take(slice(None, None, 1 + len(rows) // _SOME_ROWS)).to_dense()
-    noise[: rows.n_columns] += _SINGLE_ROUNDINGS * single_spacing(some) / data.scale
-    if _has_full_rank(as_rows(data.matrix, rows.threads), _ABOVE_NOISE * noise.max()):
-        return nothing
+    noise[: rows.n_columns] += _single_rounding(rows) / data.scale
     # A column far from the origin has few digits left. Shrunk to the others' noise, it does not blur their differences.
     evening = noise.min() / noise
     try:
@@ -57,9 +59,18 @@ def collinear_columns(rows: Operator, has_intercept: bool) -> Collinearity:
     return Collinearity(redundant, np.vstack([w, b]), np.append(is_involved[: width - 1], moves_intercept))
 
 
-def _has_full_rank(rows: Operator, noise: float) -> bool:
-    """A quick test that errs only by saying no."""
-    gram = np.zeros((rows.n_columns, rows.n_columns))
-    rows.add_gram(np.ones(len(rows)), gram)
-    factor, failed = lapack.dpotrf(gram)
-    return not failed and bool((factor.diagonal() ** 2 > max(_CLEARLY_INDEPENDENT, noise**2) * gram.diagonal()).all())
+def are_clearly_independent(rows: Operator, weights: Floats, has_intercept: bool) -> bool:
+    """Of the columns, on the rows with weight. A quick test that copies nothing, and errs only by saying no."""
+    width = rows.n_columns + has_intercept
+    gram = rows.bordered_gram(weights)
+    factor, failed = lapack.dpotrf(gram[:width, :width])
+    noise = np.append(_single_rounding(rows) + _OFFSET_ROUNDINGS * EPSILON * np.abs(rows.shift), 0)[:width]
+    share = np.max((_ABOVE_NOISE * noise) ** 2 * gram[-1, -1] / (gram.diagonal()[:width] + TINY))
+    return not failed and bool(
+        (factor.diagonal() ** 2 > max(_CLEARLY_INDEPENDENT, share) * gram.diagonal()[:width]).all()
+    )
+
+
+def _single_rounding(rows: Operator) -> Floats:
+    some = rows.unshifted().take(slice(None, None, 1 + len(rows) // _SOME_ROWS)).to_dense()
+    return _SINGLE_ROUNDINGS * single_spacing(some)
