@@ -20,7 +20,7 @@ PUBLIC = {name: getattr(module, name) for module in (wm, wm.plot) for name in mo
 CLASSES = {name: kind for name, kind in PUBLIC.items() if inspect.isclass(kind)}
 ESTIMATORS = {name: kind for name, kind in CLASSES.items() if issubclass(kind, BaseEstimator)}
 # Users receive these and do not make them, so their fields are listed as attributes.
-RECORDS = (wm.Certificate, wm.RegularizationPath, wm.Separability)
+RECORDS = (wm.Certificate, wm.Inference, wm.RegularizationPath, wm.Separability)
 # Between them, the default and these settings give an estimator all its attributes.
 VARIANTS = [{}, {"kernel": "linear"}, {"n_components": 1}, {"trace": True}, {"store_covariance": True}]
 

@@ -99,12 +99,21 @@ MEMORISING = "--kernel", "rbf", "--gamma", 300, "-C", 10, "--metric", "accuracy"
         ({"MouseID": [f"{300 + who}_{row % 10}" for row, who in enumerate(WHO)]}, ()),
         ({"k": WHO}, ("--group", "k")),
         ({"a": X[WHO]}, ()),
+        ({"sample_id": [f"{300 + who}.{row % 10}" for row, who in enumerate(WHO)]}, ()),
+        ({"sample_id": [f"S{who}{'abcdefghij'[row % 10]}" for row, who in enumerate(WHO)]}, ()),
     ],
-    ids=["identifier", "replicates", "named", "identical rows"],
+    ids=["identifier", "replicates", "named", "identical rows", "fractions", "letters"],
 )
 def test_related_rows_share_a_fold(fit, column, options):
     assert fit(*MEMORISING, **RELATED)["cross_validation"]["error"] < 0.05
     assert fit(*MEMORISING, *options, **RELATED | column)["cross_validation"]["error"] > 0.3
+
+
+def test_copies_share_a_fold_whatever_run_they_name(fit):
+    measured = {name: np.tile(each, 3) for name, each in zip("abcdefghijklmno", X.reshape(15, 40), strict=True)}
+    assert "identical rows share a fold (80" in " ".join(
+        fit(**measured, run=np.arange(120) // 40, y=np.arange(120) % 2)["notes"]
+    )
 
 
 def test_rows_that_are_alike_by_chance_are_no_copies(fit):
@@ -178,10 +187,11 @@ def test_a_model_without_rows_still_goes_to_libsvm(fit, command, y):
     assert wm.import_libsvm("m.libsvm").predict(np.c_[X, NOISE]) == pytest.approx(expected)
 
 
-def test_time_tests_on_later_rows(fit):
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%d%m%Y", "%m%d%Y", "%Y%m%d", "%b %d, %Y"])
+def test_time_tests_on_later_rows(fit, form):
     day = RANDOM.permutation(600)
     dates, y = pd.Timestamp("2023-01-01") + pd.to_timedelta(day, "D"), (X > 0) ^ (day >= 100)
-    found = fit("--time", "when", "-C", 1, when=dates.strftime("%d/%m/%Y"), x=X, y=y)
+    found = fit("--time", "when", "-C", 1, when=dates.strftime(form), x=X, y=y)
     assert found["columns"] == 1
     assert found["cross_validation"]["error"] > 0.2 > found["training_error"]
     unclear = [f"{1 + k % 12}/{1 + k % 7}/2023" for k in day]

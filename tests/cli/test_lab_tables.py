@@ -56,6 +56,33 @@ def test_a_placeholder_is_a_gap_in_training_and_afterwards(fit, predict, cell, o
     assert predict("--scores", t=[cell], x=[1]).out == predict("--scores", t=[""], x=[1]).out
 
 
+def test_a_lone_code_is_a_gap_and_a_price_is_none(fit):
+    assert weights(fit(t=[-999, *X[1:]])) == pytest.approx(weights(fit(t=[np.nan, *X[1:]])))
+    assert fit(x=X, y=np.array([19, 49, 999])[np.digitize(X, [0, 1])])["classes"] == ["19", "49", "999"]
+
+
+def test_an_index_titres_and_blood_pressures(command):
+    columns = {"": RANDOM.permutation(900)[:200], "titre": np.resize(["1:10", "1:20", "1:40"], 200)}
+    pressures = [f"{100 + row % 50}/{70 + row % 7}" for row in ROWS]
+    pd.DataFrame(columns | {"BP": pressures, "y": Y}).to_csv("other.csv", index=False)
+    readings = json.loads(command("fit", "other.csv", "--target", "y", "--json").out)["column_readings"]
+    assert (readings["column1"], readings["titre"]) == ("left out (an identifier)", "categories")
+    assert "two numbers" in readings["BP"]
+
+
+def test_sums_are_totals_under_any_title(fit):
+    a, b = 50 + X, ROWS % 9
+    assert fit(site=[*Y, "Razem"], a=[*a, a.sum().round(2)], y=[*b, b.sum()])["rows"] == 200
+
+
+def test_a_folder_hides_no_column_that_its_first_file_lacks(command):
+    Path("p").mkdir()
+    pd.DataFrame({"x": X, "crp": X, "late": X, "y": Y}).to_parquet("p/1.parquet")
+    pd.DataFrame({"x": X, "crp": np.nan, "y": Y}).to_parquet("p/0.parquet")
+    assert "'crp' is empty at first" in command("fit", "p", "--target", "y", code=1).err
+    assert "Left out column 'late'" in command("fit", "p", "--target", "y", "--keep", "crp").err
+
+
 def test_keep_takes_a_placeholder_as_it_is_and_a_common_zero_is_none(fit, predict):
     assert "imputed" not in " ".join(fit("--keep", "t", t=with_gaps(X, -999), z=with_gaps(500 + NOISE, 0))["notes"])
     assert "missing" not in predict(t=[-999], z=[0]).err

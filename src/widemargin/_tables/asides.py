@@ -108,9 +108,10 @@ class _Finder:
             if any(each.sum() >= max(needed, self.is_number[row].sum() / 2) for each in matches):
                 found, start = [*found, row], place + 1
         last = rows[-1]
-        if not found and len(rows) > _FEWEST_ROWS and self.table.is_missing[last].any():
-            sums = self._matches(rows[:-1], last, False)
-            found = [last] * bool(sums.any() and (sums == self.is_number[last]).all() and not self.is_word[last].any())
+        if not found and len(rows) > _FEWEST_ROWS:  # Under no title, or one in any language.
+            sums, n_words = self._matches(rows[:-1], last, False), self.is_word[last].sum()
+            needed = 1 if self.table.is_missing[last].any() and not n_words else 2
+            found = [last] * bool(sums.sum() >= needed and (sums == self.is_number[last]).all() and n_words <= 1)
         return np.array(found, np.intp)
 
     def _titled(self, pattern: re.Pattern[str]) -> Mask:

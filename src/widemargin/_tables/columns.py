@@ -132,6 +132,10 @@ class Columns:
             return True
         if 2 * reading.has(amounts.LIMIT).sum() > len(bare) + is_dressed.sum():
             return len(np.unique(bare)) <= FEW_CODES
+        if reading.has(amounts.TWO_PARTS).sum() == is_dressed.sum() > 0:  # Titres, such as 1:10, 1:20 and 1:40.
+            steps = (numbers[is_dressed] - 1) * 60 / ((numbers[is_dressed].min() - 1) * 60 or np.nan)
+            if numbers[is_dressed].max() < 2 and np.isin(steps.round(6), 2 ** np.arange(6)).all():
+                return True
         if len(units) < 2 or 2 * len(bare) >= is_dressed.sum() or _are_durations(units) or all(map(is_currency, units)):
             return False
         return len(units) > 3 or len(set(self.table.texts(position)[is_dressed])) <= FEW_CODES

@@ -30,8 +30,12 @@ def _are_varied(n_distinct: int, n_values: int) -> bool:
 def _of_numbers(name: str, values: Floats, has_unit: bool) -> str | None:
     if is_date_name(name) and are_day_numbers(values, is_named=True):
         return DATES
-    if has_unit or (values % 1).any():
+    if has_unit:
         return None
+    if (values % 1).any():  # In 101.1, 101.2, 102.1 and 102.2 the fraction numbers the replicates.
+        n_stems, n_ends = len(np.unique(values // 1)), len(np.unique((values % 1).round(6)))
+        is_grid = len(np.unique(values)) == len(values) >= 0.8 * n_stems * n_ends
+        return IDENTIFIER if is_grid and is_identifier_name(name) else None
     steps, n_distinct = np.diff(values), len(np.unique(values))
     is_start = values[0] in (0, 1) or (values[0] > 1000 and not 1500 < values[0] < 2100)
     if len(values) >= 20 and is_start and (steps == 1).all():
@@ -46,6 +50,8 @@ def _of_texts(name: str, counts: Counter[str]) -> str | None:
     dated = [count for text, count in tried.items() if is_date(text)]
     if 2 * len(dated) > len(tried) or 2 * sum(dated) > sum(tried.values()):
         return DATES
+    if len(counts) > FEW_CODES and all(re.fullmatch(r"\d{2,3} ?/ ?\d{2,3}", text) for text in tried):
+        return "two numbers in each cell, which need a column each"
     words, is_named = sum(len(text.split()) for text in counts) / len(counts), is_identifier_name(name)
     is_named |= words <= 2 and may_be_identifier_name(name)
     is_varied = len(counts) > max(20, n_values / 2) or len(counts) == n_values >= 8

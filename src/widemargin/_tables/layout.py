@@ -93,7 +93,10 @@ def find_layout(rows: Sequence[Record], delimiter: str, name: str, options: Tabl
         return Layout(delimiter, [f"column{number + 1}" for number in range(width)], rows[first].start, False)
     names = rows[first].cells
     if repeated := [each for each, count in Counter(names).items() if each and count > 1]:
-        raise ValueError(f"The header of {name}, line {rows[first].end}, has two columns named {repeated[0]!r}.")
+        raise ValueError(
+            f"The header of {name}, line {rows[first].end}, has two columns named {repeated[0]!r}. "
+            "Give each column a name of its own, in one row."
+        )
     return Layout(delimiter, names, rows[first].end, True)
 
 

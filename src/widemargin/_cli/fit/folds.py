@@ -11,8 +11,11 @@ from sklearn.model_selection import KFold
 from widemargin._cli.reading.datasets import Dataset, Groups
 from widemargin._core.types import Array, Indices, Matrix
 from widemargin._selection.grid import FOLDS, dealt_folds
+from widemargin._tables.kinds import FEW_CODES
 
 Splits = list[tuple[Indices, Indices]]
+
+_SOME_ROWS = 1000
 
 
 class Folds(NamedTuple):
@@ -106,7 +109,8 @@ def _copies(X: Matrix) -> Array:
     """A number that identical rows share.
 
     With a few coarse columns most rows are alike by chance, and new rows will be too. Such a table, which stays so
-    when each column is shuffled, has no copies.
+    when each column is shuffled, has no copies. Where the fine measurements alone would tell all rows apart, rows
+    that agree in those are copies, whatever run or analyst they name.
     """
     random, n_rows = np.random.default_rng(0), X.shape[0]
     if sp.issparse(X):
@@ -115,13 +119,17 @@ def _copies(X: Matrix) -> Array:
         np.add.at(own, X.row, keys)
         np.add.at(shuffled, random.integers(n_rows, size=X.nnz), keys)
     else:
-        own, shuffled = np.zeros((2, n_rows), np.uint64)
+        own, shuffled, fine, fine_shuffled = np.zeros((4, n_rows), np.uint64)
         for place, column in enumerate(np.asarray(X).T):
             is_text = isinstance(column[0], str)
             codes = {text: code for code, text in enumerate(dict.fromkeys(column))} if is_text else {}
             keys = _keys(np.array([*map(codes.get, column)]) if is_text else column, np.array([place]))
             own += keys
-            shuffled += random.permutation(keys)
+            shuffled += (mixed := random.permutation(keys))
+            if not is_text and len(np.unique(keys[:_SOME_ROWS])) > FEW_CODES:
+                fine, fine_shuffled = fine + keys, fine_shuffled + mixed
+        if len(np.unique(fine_shuffled)) == n_rows:
+            return fine
     return own if 2 * len(np.unique(shuffled)) > n_rows else np.arange(n_rows)
 
 

@@ -15,6 +15,7 @@ from widemargin._cli.reading.relatives import groups_of, likeness_to_subjects, t
 from widemargin._cli.reading.sources import Source
 from widemargin._cli.reading.target import MAX_CLASSES, Target, is_measurement
 from widemargin._cli.settings import Roles
+from widemargin._core.errors import warn
 from widemargin._core.inputs import folded
 from widemargin._core.types import Array, Floats, Indices, Mask, Matrix
 from widemargin._estimators.table_encoder import TableEncoder
@@ -203,7 +204,7 @@ class _Plan:
             values = columns.numbers(position, ", or use --text or --drop")
         present = values[values != "" if is_text else ~np.isnan(values)]
         is_wanted = is_kept or position in self.as_text or (is_alone and not is_text)
-        reason = None if is_wanted else why_useless(name, present, name in columns.seen.units)
+        reason = None if is_wanted else why_useless(self._telling_name(position), present, name in columns.seen.units)
         if reason := reason or ("text" if is_text and not self.roles.encode else None):
             self.left_out[name] = reason
             columns.notes = notes | {note: None for note in columns.notes if "but counts as text" in note}
@@ -212,6 +213,20 @@ class _Plan:
         self.is_text[name] = is_text
         if not (is_text or is_wanted or name in columns.seen.units) and are_day_numbers(present, is_named=False):
             columns.notes[f"the numbers of {name!r} may be dates; --drop leaves them out"] = None
+
+    def _telling_name(self, position: int) -> str:
+        """pandas writes its index first, without a name."""
+        table = self.columns.table
+        is_index = position == 0 and table.layout and table.layout.has_header and not table.layout.names[0]
+        return "row id" if is_index and table.names[0] == "column1" else table.names[position]
+
+    def _check_later(self, table: Table) -> None:
+        """A folder's first piece has decided the columns, and must not hide one that the others have."""
+        for position, name in enumerate(table.names):
+            if self.left_out.get(name) == "empty" and not table.is_missing[:, position].all():
+                raise ValueError(f"Column {name!r} is empty at first, but not in {table.name}. Give --keep or --drop.")
+            if self.columns.table.find(name) is None:
+                warn(f"Left out column {name!r}, which some files have but the first does not.")
 
     def _left_out_note(self) -> str:
         reasons = ", ".join(f"{name} ({reason})" for name, reason in self.left_out.items())
@@ -235,6 +250,8 @@ class _Plan:
 
     def dataset(self, columns: Columns) -> Dataset:
         table, target, encoder = columns.table, self.target, self._encoder()
+        if columns is not self.columns:
+            self._check_later(table)
         X, y, weight, spellings = feature_cells(columns, encoder), None, None, dict[Any, str]()
         used: Mask = np.ones(len(table), dtype=bool)
         if target is not None and self.task != "novelty":

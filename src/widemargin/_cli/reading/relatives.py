@@ -6,12 +6,13 @@ import numpy as np
 
 from widemargin._core.types import Array, Indices
 from widemargin._tables.columns import Columns
-from widemargin._tables.dates import moment
+from widemargin._tables.dates import are_day_numbers, moment
 from widemargin._tables.names import is_subject_name
 
 # Fewer different values than this are no subjects. Without a telling name or form, it takes twice as many.
 _FEWEST_SUBJECTS = 5
-_REPLICATE = re.compile(r"(.+)[-_./ #]([^-_./ #]+)")
+_REPLICATE = re.compile(r"(.+)([-_./ #][^-_./ #]+|(?<=\d)[A-Za-z]{1,3}\d*)")
+_YEAR_LAST = re.compile(r"(\d\d?)(\d\d)((?:19|20)\d\d)")
 
 
 def groups_of(columns: Columns, position: int, rows: Indices) -> Indices:
@@ -47,7 +48,9 @@ def likeness_to_subjects(name: str, values: Array, y: Array) -> int:
 def times_of(columns: Columns, position: int, rows: Indices) -> Indices:
     """Each row's rank among the different times."""
     table, texts = columns.table, columns.table.texts(position)[rows]
-    if columns.has_only_numbers(position):
+    if all(_YEAR_LAST.fullmatch(text) for text in set(texts)) and not are_day_numbers(texts.astype(float), True):
+        texts = np.array([_YEAR_LAST.sub(r"\1/\2/\3", text) for text in texts], dtype=object)
+    if columns.has_only_numbers(position) and not any("/" in text for text in texts[:1]):
         readings = [columns.numbers(position, are_measured=False)[rows]]
     else:
         by_text = ({text: moment(text, is_day_first) for text in set(texts)} for is_day_first in (True, False))
