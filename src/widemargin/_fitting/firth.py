@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin._core.certificate import Certificate
 from widemargin._core.limits import Limits
+from widemargin._core.types import Floats
 from widemargin._fitting.hyperplanes import Hyperplanes
 from widemargin._fitting.jobs import Outcome
 from widemargin._fitting.maximum_likelihood import collinearity_remark
@@ -24,6 +25,8 @@ from widemargin._solvers.separation.collinear import collinear_columns
 
 # In standard errors: a step that rounding cannot hide, and the longest that may be left.
 _FINEST_STEP, _LONGEST_STEP = 1e-9, 1e-6
+# The plain likelihood leads until its step is this short, for at most so many steps.
+_ROUGH_STEP, _PLAIN_STEPS = 1.0, 6
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Firth(Hyperplanes):
         problem = self.problems(data)[0]
         likelihood = firth_likelihood(problem, replace(limits, tol=min(max(limits.tol, _FINEST_STEP), _LONGEST_STEP)))
         with np.errstate(all="ignore"):
-            first = likelihood.evaluate(np.zeros(problem.shape))
+            first = likelihood.evaluate(_near_optimum(problem, likelihood.span, limits))
             point, status, rounds = likelihood.minimum(first, first.curvature)
         w, proof = point.theta[:-1], Certificate(float(point.value), -math.inf, status)
         found = Solution(
@@ -52,6 +55,12 @@ class Firth(Hyperplanes):
         if likelihood.span.basis.shape[1] < problem.n_columns + self.penalty.has_intercept:
             remark = collinearity_remark(collinear_columns(problem.rows, self.penalty.has_intercept), self.names)
         return Fit(self._model(data, [Outcome.of_weights(found)]), [rounds], remark or None)
+
+
+def _near_optimum(problem: Problem[Any], span: Span, limits: Limits) -> Floats:
+    """From zero, by a few steps on the plain likelihood, which need no leverages."""
+    plain = Likelihood(problem, span, False, replace(limits.for_step(_ROUGH_STEP), max_iter=_PLAIN_STEPS))
+    return plain.minimum(plain.evaluate(np.zeros(problem.shape)), 4 * span.basis @ span.basis.T)[0].theta
 
 
 def firth_likelihood(problem: Problem[Any], limits: Limits) -> Likelihood:

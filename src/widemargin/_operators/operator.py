@@ -258,10 +258,14 @@ class Operator(ABC):
 
     def column_largest(self) -> Floats:
         """The largest size in each column."""
-        out = np.zeros(self.n_columns)
-        for part in slices_of(len(self), int(WORK_PER_CALL / self.row_length)):
+        found = [np.zeros(self.n_columns)]
+
+        def scan(part: slice) -> None:
+            found.append(out := np.zeros(self.n_columns))
             self._run(loops.raise_to_largest, self.index[part], shared=(out,))
-        return out
+
+        self._for_each(scan)
+        return np.max(found, axis=0)
 
     def _column_powers(self, weights: Floats, power: int) -> Floats:
         """For each column, the weighted sum of |x|^power over its stored entries. The power is 0, 1 or 2."""

@@ -23,6 +23,8 @@ _SET_UP, _WORTH_BLAS = 4, 0.3
 _WORTH_PAIRS = 3e5
 # In float32 a row counts for nothing below this share of the mean curvature. Subnormal numbers are very slow.
 _NEGLIGIBLE = 1e-9
+# Some columns are copied for their Gram matrix if they are under this share of all.
+_WORTH_COPYING = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +108,7 @@ class Hessian:
         A row's Hessian is a sum over its pairs of classes. So is the whole, with a Gram matrix for each pair.
         """
         columns = np.flatnonzero(kept[:-1].any(axis=1) | (not kept[:-1].any()))
+        columns = columns if len(columns) < _WORTH_COPYING * self.rows.n_columns else np.arange(self.rows.n_columns)
         rows = self.rows if len(columns) == self.rows.n_columns else self.rows.with_columns(columns)
         kept, own = kept[np.append(columns, -1)].T, replace(self, rows=rows)
         if self.n_scores == 1 or not own._is_by_pairs:

@@ -12,7 +12,7 @@ from widemargin._problems.passes import summed
 from widemargin._problems.problem import Linear
 from widemargin._problems.rounding import half_square, shifted_intercepts
 from widemargin._problems.tally import Model, Multipliers, Slopes, Tally, exact_loss_of, flows_of, tally
-from widemargin._problems.unpenalised import Repair, repairs
+from widemargin._problems.unpenalised import Projection, Repair, repairs
 
 
 def measure(problem: Linear, w: Floats, intercepts: Floats, multipliers: Multipliers, tol: float) -> Judge:
@@ -30,13 +30,16 @@ def measure(problem: Linear, w: Floats, intercepts: Floats, multipliers: Multipl
         has_slopes = problem.loss.is_smooth or problem.loss.n_scores == 1
         multipliers, may_balance = Slopes(multipliers.scales.clip(0, 1) * has_slopes), may_balance and has_slopes
     judge, exact_loss, exact_dual, may_shrink = Judge(tol), problem.loss.is_hard, False, not callable(multipliers)
+    projection = Projection(problem, model, multipliers, free)
     while True:
+        if multipliers is not projection.multipliers:
+            projection = Projection(problem, model, multipliers, free)
         found = Tally(*summed(problem.each(tally, model, multipliers, exact_loss, exact_dual)))
         if problem.basis is not None:
             found = _in_basis(problem, found)
         judge.primal = price.plus(Bound(found.loss, found.loss_error))
         highest = judge.primal.value + judge.primal.error
-        as_computed, at_worst = repairs(problem, model, multipliers, found, highest, free)
+        as_computed, at_worst = repairs(projection, found, highest)
         value, _ = _dual(problem, found, as_computed, free, 0.0)
         surely, shrinkage = _dual(problem, found, at_worst, free, 1.0)
         judge.offer_dual(Bound(value, value - surely) if surely > 0 else NO_DUAL)

@@ -66,6 +66,11 @@ class Linear:
             return not self.penalty.l1
         return np.count_nonzero((self.prices.lower > -math.inf) | (self.prices.upper < math.inf)) == len(self.held)
 
+    @lazy
+    def usual_sizes(self) -> Floats:
+        """A rough size of each column's entries, and then the intercept's."""
+        return np.append(np.full(self.n_columns, math.sqrt(self.median_square / self.n_columns) or 1.0), 1.0)
+
     def outward(self, w: Floats) -> Floats:
         return w if self.basis is None else self.basis @ w
 
@@ -102,6 +107,11 @@ class Problem(Linear, Generic[Loss]):
     def median_square(self) -> float:
         some = self.rows.some(_SOME_ROWS).squared_norms
         return float(np.partition(some, len(some) // 2)[len(some) // 2])
+
+    @lazy
+    def usual_sizes(self) -> Floats:
+        some = self.rows.some(_SOME_ROWS)
+        return np.append(np.where(some.column_norms > 0, some.column_norms / math.sqrt(len(some)), np.inf), 1.0)
 
     @lazy
     def total_weight(self) -> float:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from widemargin._core.threads import slices_of
+from widemargin._core.threads import lazy, slices_of
 from widemargin._core.types import EPSILON, TINY, Floats, Indices
 from widemargin._problems.hessian import Hessian
 from widemargin._problems.passes import summed
@@ -38,15 +38,29 @@ class Repair(NamedTuple):
     stray: float = 0.0
 
 
-def repairs(
-    problem: Linear, model: Model, multipliers: Multipliers, found: Tally, primal: float, free: Indices
-) -> tuple[Repair, Repair]:
-    """For the sums as they were computed, and for the worst that rounding allows. `free` are the unpenalised ones."""
+class Projection:
+    """The matrix that some multipliers are repaired with. It is dear, and serves every measurement of them.
+
+    `free` are the unpenalised parameters.
+    """
+
+    def __init__(self, problem: Linear, model: Model, multipliers: Multipliers, free: Indices) -> None:
+        self.problem, self.model, self.multipliers, self.free = problem, model, multipliers, free
+
+    @lazy
+    def sums(self) -> tuple[Floats, Floats]:
+        parts = self.problem.each(_weighted_gram, self.model, self.multipliers, self.free)
+        return np.sum([each for each, _ in parts], axis=0), np.max([each for _, each in parts], axis=0)
+
+
+def repairs(projection: Projection, found: Tally, primal: float) -> tuple[Repair, Repair]:
+    """For the sums as they were computed, and for the worst that rounding allows."""
+    problem, free = projection.problem, projection.free
     imbalance, error = float(np.abs(found.combination[-1]).sum()), float(found.errors[-1])
     if len(free) == 0 or found.sizes[-1] == 0:
         return Repair(), Repair()
     if free[0] < problem.n_columns or (problem.loss.n_scores > 1 and _has_unpriced_columns(problem)):
-        return _by_projection(problem, model, multipliers, found, free)
+        return _by_projection(projection, found)
     if problem.loss.n_scores == 1:  # Scale down the heavier sign, which has at least half of the size.
         return Repair(2 * imbalance / found.sizes[-1]), Repair(2 * (imbalance + error) / found.sizes[-1])
     # Flows between classes may be too thin to scale an imbalance away, so it is priced by the optimal intercepts.
@@ -70,18 +84,16 @@ def _class_lengths(part: Problem[Any], usual: float) -> tuple[Floats, Floats]:
     return totals, lengths
 
 
-def _by_projection(
-    problem: Linear, model: Model, multipliers: Multipliers, found: Tally, free: Indices
-) -> tuple[Repair, Repair]:
+def _by_projection(projection: Projection, found: Tally) -> tuple[Repair, Repair]:
     """Solve H v = X' beta on the free columns, where H weighs each row by its multiplier's size.
 
     Taking that size times x.v off each multiplier makes the sums vanish, and |x.v| <= |x| |v| in the norms of H.
     """
+    problem, free = projection.problem, projection.free
     k, hopeless = problem.loss.n_scores, (Repair(math.inf), Repair(math.inf))
     if k * len(free) > MAX_ORDER:
         return hopeless
-    parts = problem.each(_weighted_gram, model, multipliers, free)
-    gram, largest = np.sum([each for each, _ in parts], axis=0), np.max([each for _, each in parts], axis=0)
+    gram, largest = projection.sums
     residual, sizes, errors = (
         found.combination[free].T.ravel(),
         np.tile(found.sizes[free], k),
@@ -90,7 +102,7 @@ def _by_projection(
     scale = 1 / np.sqrt(np.maximum(gram.diagonal(), TINY))
     if not np.isfinite(gram).all():
         return hopeless
-    gram *= np.outer(scale, scale)
+    gram = gram * np.outer(scale, scale)
     factor, order, rank, _ = lapack.dpstrf(gram.T, _PIVOT_ROUNDINGS * len(gram) * EPSILON, lower=1, overwrite_a=1)
     kept, rest = order[:rank] - 1, order[rank:] - 1
     inverse = np.tril(lapack.dtrtri(factor[:rank, :rank], lower=1)[0]) if rank else np.zeros((0, 0))
@@ -99,14 +111,17 @@ def _by_projection(
     left = np.abs(residual[rest] - factor[rank:, :rank] @ whitened / scale[rest])
     if not (left <= _SUM_ROUNDINGS * EPSILON * sizes[rest] + errors[rest]).all():
         return hopeless
-    longest = norm * float(np.linalg.norm((scale * np.tile(largest, k))[kept]))
+    extent = (scale * np.tile(largest, k))[kept]
+    longest = norm * float(np.linalg.norm(extent))
     if norm > _ILL_CONDITIONED * math.sqrt(rank):  # No row goes far along the direction that makes `norm` large.
         whitening = np.zeros((k, problem.n_columns + 1, rank))
         whitening[kept // len(free), free[kept % len(free)]] = (inverse * scale[kept]).T
         longest = max(problem.each(_longest_row, whitening))
-    reach = 2 * (1 if k == 1 else 4) * longest
-    distance, error = float(np.linalg.norm(whitened)), norm * float(np.linalg.norm((scale * errors)[kept]))
-    return Repair(2 * reach * distance), Repair(2 * reach * (distance + error))
+    move = longest * float(np.linalg.norm(whitened))
+    if norm <= _ILL_CONDITIONED * math.sqrt(rank):  # Then v has its digits, and each column can be bounded by itself.
+        move = min(move, float(extent @ np.abs(inverse.T @ whitened)))
+    error, reach = longest * norm * float(np.linalg.norm((scale * errors)[kept])), 4 * (1 if k == 1 else 4)
+    return Repair(reach * move), Repair(reach * (move + error))
 
 
 def _weighted_gram(part: Problem[Any], model: Model, multipliers: Multipliers, free: Indices) -> tuple[Floats, Floats]:

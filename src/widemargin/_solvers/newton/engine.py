@@ -24,9 +24,9 @@ def newton(problem: Linear, kind: type[Curvature], goal: Goal, start: Candidate 
     curvature = kind(problem, goal)
     # A piecewise loss under the ridge hands its multipliers to the user.
     curvature.keeps_multipliers = isinstance(problem.loss, MarginLoss) and problem.penalty.is_ridge
-    point = curvature.evaluate(_first_guess(problem, kind, goal) if start is None else feasible(problem, start.theta))
+    point = curvature.evaluate(first_guess(problem, kind, goal) if start is None else feasible(problem, start.theta))
     if start is not None and isinstance(problem, Problem) and not point.value <= _at_zero(problem):
-        point = curvature.evaluate(_first_guess(problem, kind, goal))
+        point = curvature.evaluate(first_guess(problem, kind, goal))
     yield from newton_iterates(curvature, point)
 
 
@@ -96,12 +96,12 @@ def balanced_multipliers(problem: Problem[Any], point: Point) -> tuple[Floats, F
     return (scales, loss.scaled(beta, scales)) if scales.any() else (np.ones(len(scales)), beta)
 
 
-def _first_guess(problem: Linear, kind: type[Curvature], goal: Goal) -> Floats:
+def first_guess(problem: Linear, kind: type[Curvature], goal: Goal) -> Floats:
     """The first steps only find the rough direction and scale. Where rows are many, a sample can do that."""
     if not isinstance(problem, Problem) or (stride := sample_stride(problem)) == 1:
         return constant_model(problem)
     curvature = kind(one_in(stride, problem), goal)
-    point = curvature.evaluate(_first_guess(curvature.problem, kind, goal))
+    point = curvature.evaluate(first_guess(curvature.problem, kind, goal))
     for _, found in zip(range(_MOST_ROUGH_STEPS), newton_steps(curvature, point), strict=False):
         fall, point = point.value - found.value, found
         if fall < _ROUGH_FALL * point.value or goal.limits.out_of_time():

@@ -36,6 +36,8 @@ _PASSES_BY_COLUMNS, _CHEAP = 30, 3e5
 _PASS_COST, _PASS_SET_UP = 2, 1e5
 # A row is long past this many times the usual squared length.
 _LONG = 1e3
+# A Hessian serves again after a step that gained under this share of the objective, and of what the last step did.
+_UNMOVED, _FAST = 3e-3, 0.03
 
 
 @dataclass
@@ -63,7 +65,8 @@ class Proximal(Curvature):
         self._is_free, self._squares = is_free, np.zeros(0)
         self.l1, self.l2, self.lower, self.upper = (each[self.places[1], 0] for each in prices)
         self._sizes: Floats = np.ones(len(self.l1))
-        self.pass_cost, self.gram_cost = math.inf, 0.0
+        self.pass_cost, self.gram_cost, self._fall = math.inf, 0.0, math.inf
+        self._gram: Floats | None = None
         if isinstance(problem, Problem):
             rows = problem.rows
             self.pass_cost = float(np.append(rows.column_counts, len(rows))[self.places[1]].sum())
@@ -83,6 +86,9 @@ class Proximal(Curvature):
 
     def learn(self, before: Point, after: Point) -> None:
         self._accuracy = min(_ROUGHEST, max(abs(1 - after.value / before.value) ** 0.25, _FINEST))
+        fall, self._fall = self._fall, before.value - after.value
+        if self.was_cut or self.gram_cost < _CHEAP or not self._fall <= min(_UNMOVED * after.value, _FAST * fall):
+            self._gram = None
         saving = float((self.problem.prices.l1 * (np.abs(before.theta) - np.abs(after.theta))).sum())
         promised = saving + float(np.vdot(before.gradient, before.theta - after.theta))
         if self.was_cut:
@@ -124,12 +130,13 @@ class Proximal(Curvature):
             if is_done or self.gram_cost == math.inf or past.allowance < 0:
                 return search.x
             x, past.prefers_gram = search.x, True
-        kept = self._is_free.T.ravel()
-        direct = ByGram(
-            model, point.curvature[np.ix_(kept, kept)] if hessian is None else hessian.among(self._is_free), x
-        )
+        if hessian is None:
+            self._gram = point.curvature[np.ix_(*[self._is_free.T.ravel()] * 2)]
+        elif self._gram is None:
+            self._gram, past.allowance = hessian.among(self._is_free), past.allowance - self.gram_cost
+        direct = ByGram(model, self._gram.copy(), x)
         x = direct.minimum(self._accuracy, past.allowance, limits)
-        past.allowance -= self.gram_cost + direct.work
+        past.allowance -= direct.work
         return x
 
     def _damping(self, point: Point, hessian: Any) -> Floats:

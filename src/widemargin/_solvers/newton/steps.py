@@ -17,6 +17,8 @@ _FLAT_AFTER_CUT = 0.9
 _ENOUGH, _ROUNDINGS = 1e-4, 16
 # A step that is too short grows by a factor between these. One that is too long is cut to at least this share.
 _LEAST_GROWTH, _MOST_GROWTH, _DEEPEST_CUT = 1.5, 8, 1e-3
+# The judge charges about this many times an unpenalised column's slope, over its size. It is dear to ask in vain.
+_REPAIR = 200
 
 
 class Curvature:
@@ -147,6 +149,8 @@ def gap_from_gradient(problem: Any, theta: Array, gradient: Array, value: Any) -
     slopes = prices.l2 * theta - gradient[places]
     is_free = prices.is_unpenalised & (prices.lower < theta) & (theta < prices.upper)
     unbalanced = float((np.abs(theta * slopes) * is_free).sum())
+    if is_free[places < problem.n_columns].any():
+        unbalanced += _REPAIR * float((np.abs(slopes) * is_free / problem.usual_sizes[places, None]).sum())
     slopes[is_free] = 0
     price, along, shrinkage = prices(theta), float(np.vdot(theta, slopes)), prices.shrinkage(slopes, slopes)
     excess, factor = min(

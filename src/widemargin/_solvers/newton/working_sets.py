@@ -14,10 +14,11 @@ from widemargin._core.types import Floats, Indices, Mask
 from widemargin._problems.passes import Point, evaluate
 from widemargin._problems.problem import Problem
 from widemargin._problems.tally import Slopes
-from widemargin._solvers.newton.engine import balanced_multipliers, constant_model, feasible
+from widemargin._solvers.newton.engine import balanced_multipliers, constant_model, feasible, first_guess
 from widemargin._solvers.newton.proximal import Experience, Proximal
 from widemargin._solvers.newton.steps import gap_from_gradient, newton_steps
 from widemargin._solvers.records import SMALL_PROBLEM, Candidate, Goal, Iterate
+from widemargin._solvers.sampling import sample_stride
 
 # A round takes in as many new weights as are in use, and at least this many for each hyperplane.
 _FEWEST_NEW = 64
@@ -37,6 +38,8 @@ _TIGHTENING = 10
 def working_sets(problem: Problem[Any], allowance: float, goal: Goal, start: Candidate | None) -> Iterator[Iterate]:
     """Ends once it has done the `allowance` of work."""
     past, point = Experience(allowance), evaluate(problem, constant_model(problem), keeps_multipliers=True)
+    if start is None and problem.rows.is_dense and sample_stride(problem) > 1:
+        start = Candidate(first_guess(problem, Proximal, goal), None)
     if start is not None:
         point = min(point, evaluate(problem, feasible(problem, start.theta), True), key=lambda each: each.value)
     theta, slopes = point.theta.copy(), problem.ridge * point.theta - point.gradient
