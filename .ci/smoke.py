@@ -44,6 +44,12 @@ for name, case in json.loads((samples / "expected.json").read_text()).items():
     rows = case["rows"] if name == "text" else np.array(case["rows"], dtype=object)
     np.testing.assert_allclose(wm.load(samples / f"{name}.wm").decision_function(rows), case["scores"], atol=1e-9)
 
+stored = json.loads((samples := samples.with_name("wrappers")).joinpath("expected.json").read_text())
+for name, answers in stored["answers"].items():
+    for method, expected in answers.items():
+        found = getattr(wm.load(samples / f"{name}.wm"), method)(np.array(stored["rows"]))
+        assert found.tolist() == expected or np.allclose(found, expected), (name, method)
+
 if find_spec("dask"):
     import dask.array as da
 

@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from widemargin._inference import inference as inference
     from widemargin._inference.table import Inference as Inference
     from widemargin._models.hyperplane import Hyperplane as Hyperplane
+    from widemargin._patching import patch_sklearn as patch_sklearn
+    from widemargin._patching import unpatch_sklearn as unpatch_sklearn
     from widemargin._selection.cross_validation import cross_val_predict as cross_val_predict
     from widemargin._selection.cross_validation import cross_val_score as cross_val_score
     from widemargin._selection.cross_validation import permutation_test_score as permutation_test_score
@@ -81,6 +83,8 @@ _HOMES = {
     "import_libsvm": "_files.libsvm_model",
     "inference": "_inference",
     "load": "_files.model_file",
+    "patch_sklearn": "_patching",
+    "unpatch_sklearn": "_patching",
     "permutation_test_score": "_selection.cross_validation",
     "read_libsvm": "_files.libsvm_text",
     "regularization_path": "_selection.path",

@@ -16,6 +16,9 @@ def main() -> None:
     """Also runs as `widemargin-svm-train` and its like, for scripts that need a program's name to be one word."""
     own_name = Path(sys.argv[0]).stem.removeprefix("widemargin-")
     arguments = [own_name, *sys.argv[1:]] if own_name in LIBSVM_TOOLS else sys.argv[1:]
+    if arguments[:1] == ["run"] and arguments[1:2] not in ([], ["-h"], ["--help"]):
+        import_module("widemargin._cli.run").run_program(arguments[1:])
+        return
     issued_warnings.clear()
     warnings.showwarning = _show_warning
     escape_what_cannot_be_shown()

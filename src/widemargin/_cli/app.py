@@ -304,20 +304,24 @@ def check(
 @app.command()
 def export(
     model: Annotated[Path, Argument(help="A model saved by fit.", show_default=False)],
-    output: Annotated[Path, Option("-o", "--output", help="The file: .onnx, .h, .libsvm or .liblinear.")],
+    output: Annotated[Path, Option("-o", "--output", help="The file: .onnx, .h, .sql, .libsvm or .liblinear.")],
     form: Annotated[
         str | None,
         Option(
             "--format",
             metavar="NAME",
-            callback=_one_of("onnx", "c", "libsvm", "liblinear"),
-            help="onnx, c, libsvm or liblinear. Default: by the file's ending.",
+            callback=_one_of("onnx", "c", "sql", "libsvm", "liblinear"),
+            help="onnx, c, sql, libsvm or liblinear. Default: by the file's ending.",
         ),
     ] = None,
     name: Annotated[str | None, Option(help="What the names in a C header begin with. Default: model.")] = None,
     dtype: Annotated[
         str, Option(metavar="TYPE", callback=_one_of("float64", "float32"), help="Of the inputs of ONNX or C.")
     ] = "float64",
+    table: Annotated[str | None, Option(metavar="NAME", help="The table that SQL reads. Default: data.")] = None,
+    identifiers: Annotated[
+        list[str] | None, Option("--id", metavar="COLUMN", help="Carry a column through the SQL query. Repeatable.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write a model in a form that runs without widemargin, and say what its inputs are.
@@ -326,10 +330,25 @@ def export(
     Examples:
       widemargin export model.wm -o model.onnx
       widemargin export model.wm -o churn.h --name churn
+      widemargin export model.wm -o churn.sql --table customers --id customer
     """
     from widemargin._cli.export import run_export
 
-    run_export(model, output, form, name, dtype, as_json)
+    run_export(model, output, form, name, dtype, table, identifiers or [], as_json)
+
+
+@app.command()
+def run(
+    script: Annotated[str, Argument(help="A Python program, or -m and a module.", show_default=False)],
+    arguments: Annotated[list[str] | None, Argument(help="The program's own.", show_default=False)] = None,
+) -> None:
+    """Run a Python program in which scikit-learn's names give our estimators.
+
+    \b
+    Example:
+      widemargin run train.py --epochs 3
+    """
+    # Only to be listed in the help: `main` runs it itself.
 
 
 @app.command("compile")

@@ -1,5 +1,6 @@
 """Checks on the caller's data. Compiled loops trust what passes here."""
 
+import sys
 import unicodedata
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -30,9 +31,22 @@ def as_dense(X: Matrix) -> Array:
     return X.toarray() if sp.issparse(X) else np.asarray(X)
 
 
+def from_tensor(value: Any, name: str = "X") -> Any:
+    """A PyTorch tensor's numbers, in place unless they have 16 bits or fewer. Anything else stays as it is."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, getattr(torch, "Tensor", ())):
+        return value
+    if value.device.type != "cpu":
+        raise ValueError(f"{name} is a tensor on the device {str(value.device)!r}. Bring it over with {name}.cpu().")
+    if value.layout != torch.strided:
+        raise ValueError(f"{name} is a sparse tensor. Give a SciPy sparse matrix, or {name}.to_dense().")
+    value = value.detach()
+    return (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy()
+
+
 def sound_sparse(X: Matrix, name: str = "X") -> Matrix:
-    """Return a sparse matrix as CSR with sorted, distinct columns in each row, and anything else unchanged."""
-    if not sp.issparse(X):
+    """Return a sparse matrix as CSR with sorted, distinct columns in each row, and a tensor as an array."""
+    if not sp.issparse(X := from_tensor(X, name)):
         return X
     if X.ndim != 2:
         raise ValueError(f"{name} must have two dimensions, but this sparse array has {X.ndim}.")
@@ -80,7 +94,7 @@ def row_weights(sample_weight: Any, n_rows: int, may_be_empty: bool = False) -> 
     """One finite weight per row, none negative and, unless `may_be_empty`, some positive."""
     if sample_weight is None:
         return np.ones(n_rows)
-    weight = np.array(sample_weight, dtype=np.float64)
+    weight = np.array(from_tensor(sample_weight, "sample_weight"), dtype=np.float64)
     if weight.ndim == 0:
         weight = np.full(n_rows, weight)
     if weight.shape != (n_rows,):

@@ -75,7 +75,7 @@ class Estimator(BaseEstimator):
         X : {array-like, sparse matrix} of shape (n_samples, n_features)
             The training rows, which are not changed. A NumPy memory map is read where it lies. `LinearSVC`,
             `LinearSVR`, `LogisticRegression` and `LinearDiscriminantAnalysis` also take a Dask array or data frame, as
-            do `SVC` and `SVR` with the linear kernel or with `n_components`.
+            do `SVC` and `SVR` with the linear kernel, and they and `OneClassSVM` with `n_components`.
         y : array-like of shape (n_samples,), or {array-like, sparse matrix} of shape (n_samples, n_labels)
             Each row's class or, in regression, its target. `LinearSVC` and `LogisticRegression` also take a 0/1 matrix
             with a column for each of two or more labels, and fit each label as they would fit it alone.

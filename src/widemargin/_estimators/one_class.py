@@ -6,6 +6,7 @@ from sklearn.base import OutlierMixin
 
 from widemargin._core.docstrings import documented
 from widemargin._core.types import Floats, Indices, Matrix
+from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.kernel_svm import KernelMachine
 from widemargin._fitting.machine import Machine
 from widemargin._models.model import Model, Rule
@@ -25,6 +26,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     nu : float
         At most this fraction of the training rows lie outside the region, and at least this fraction are support
         vectors. It lies above 0, and is at most 1.
+    random_state : int, RandomState or None
+        Picks the landmarks under `n_components`, where None acts as 0. The exact fit does not use it.
 
     Attributes
     ----------
@@ -32,7 +35,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     offset_ : ndarray of shape (1,)
         The value of `score_samples` on the region's boundary. It is the negative of `intercept_`.
     support_, support_vectors_, n_support_, dual_coef_, n_iter_, fit_status_, shape_fit_, n_features_in_,
-    feature_names_in_
+    feature_names_in_, components_, component_coef_
 
     Examples
     --------
@@ -61,6 +64,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
+        n_components: int | None = None,
+        random_state: Any = None,
     ) -> None:
         self._set_parameters(locals())
 
@@ -86,8 +91,11 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         return -self.intercept_
 
     def _recipe(self) -> Machine:
-        return self._machine(TUBE, penalty=NO_INTERCEPT, nu=self.nu)
+        return self._machine(
+            TUBE, penalty=NO_INTERCEPT, nu=self.nu, n_components=self.n_components, random_state=self.random_state
+        )
 
+    @blockwise
     @documented
     def decision_function(self, X: Matrix) -> Floats:
         """Score each row by how far inside the region it lies.
@@ -110,6 +118,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         """
         return self.decision_function(X) + self.offset_
 
+    @blockwise
     @documented
     def predict(self, X: Matrix) -> Indices:
         """Tell the usual rows from the novel ones.

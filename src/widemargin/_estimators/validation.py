@@ -7,7 +7,7 @@ import scipy.sparse as sp
 from sklearn.base import ClassifierMixin, OutlierMixin
 from sklearn.utils.validation import validate_data
 
-from widemargin._core.inputs import NUMERIC_TYPES, is_label_matrix, label_matrix, row_weights, sound_sparse
+from widemargin._core.inputs import NUMERIC_TYPES, from_tensor, is_label_matrix, label_matrix, row_weights, sound_sparse
 from widemargin._core.threads import thread_count
 from widemargin._core.types import Matrix
 from widemargin._estimators.parameters import wants_probabilities
@@ -27,11 +27,40 @@ _NEEDS_VECTOR = (
 )
 # On fewer rows than this, scikit-learn's validation takes longer than the prediction.
 _FEW_ROWS = 100
+_MOST_NAMED = 20
+
+
+def validated(estimator: Any, X: Matrix, *targets: Any, **options: Any) -> Any:
+    """scikit-learn's validation, which would quote a frame's text without naming its column."""
+    try:
+        return validate_data(estimator, sound_sparse(X), *(from_tensor(y, "y") for y in targets), **options)
+    except (ValueError, TypeError) as error:
+        names = [name for name in getattr(X, "columns", ()) if not _is_numeric(X[name])]
+        if not names or "feature names" in str(error):
+            raise
+    raise ValueError(
+        f"Column {names[0]!r} of X holds text or categories, and {type(estimator).__name__} needs numbers. "
+        "Encode it first: make_pipeline(make_column_transformer((OneHotEncoder(handle_unknown='ignore'), "
+        f"{names[:_MOST_NAMED]}), remainder='passthrough'), model)"
+    )
+
+
+def _is_numeric(column: Any) -> bool:
+    values = np.asarray(column)
+    for cell in values.flat if values.dtype.kind in "OUST" else ():
+        try:
+            float(cell)
+        except ValueError:
+            return False
+        except TypeError:  # A gap, or something that is no text.
+            continue
+    return True
 
 
 def weighted_rows(estimator: Any, X: Matrix, y: Any, sample_weight: Any, reset: bool = True) -> TrainingSet:
     if is_dask(X):
         raise ValueError(_NEEDS_MEMORY.format(type(estimator).__name__))
+    X, y = from_tensor(X), from_tensor(y, "y")
     options = {"reset": reset, "accept_sparse": "csr", "dtype": NUMERIC_TYPES, "ensure_all_finite": False}
     is_plain = _is_plain(estimator, X) or _is_plain_sparse(estimator, X)
     is_plain = is_plain and (reset or X.shape[1] == vars(estimator).get("n_features_in_"))
@@ -40,15 +69,15 @@ def weighted_rows(estimator: Any, X: Matrix, y: Any, sample_weight: Any, reset: 
     if is_plain and has_plain_y and y.shape == X.shape[:1]:
         X, estimator.n_features_in_ = sound_sparse(X), X.shape[1]
     elif isinstance(estimator, OutlierMixin):
-        X = validate_data(estimator, sound_sparse(X), **options)
+        X = validated(estimator, X, **options)
         y = np.zeros(X.shape[0])
     elif isinstance(estimator, ClassifierMixin) and is_label_matrix(y):
         if not estimator._takes_labels:
             raise ValueError(_NEEDS_VECTOR.format(type(estimator).__name__))
-        X = validate_data(estimator, sound_sparse(X), **options)
+        X = validated(estimator, X, **options)
         y = label_matrix(y, X.shape[0])
     else:
-        X, y = validate_data(estimator, sound_sparse(X), y, **options)
+        X, y = validated(estimator, X, y, **options)
     if not isinstance(estimator, ClassifierMixin):
         y = np.ascontiguousarray(y, dtype=np.float64)
         if not np.abs(y).max() < 1e140:
@@ -64,12 +93,12 @@ def block_set(estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> BlockSet
         raise ValueError(_NEEDS_MEMORY.format(type(estimator).__name__))
     if isinstance(estimator, ClassifierMixin) and _has_columns(y):
         raise ValueError("A y with a column for each of many labels needs the rows in memory, and not on Dask.")
+    if isinstance(estimator, OutlierMixin):  # Any numbers serve as targets.
+        y = X.iloc[:, 0] if hasattr(X, "iloc") else X[:, 0]
     if is_dask(X) and y is not None:
         source = block_source(estimator, X, y, sample_weight)
     else:
-        X, y = validate_data(
-            estimator, sound_sparse(X), y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False
-        )
+        X, y = validated(estimator, X, y, accept_sparse="csr", dtype="numeric", ensure_all_finite=False)
         threads = 1 if callable(vars(estimator).get("kernel")) else thread_count(estimator.n_jobs)
         weight = None if sample_weight is None else row_weights(sample_weight, len(y))
         source = in_slices(X, y, weight, threads, estimator._budget.cache_bytes)
@@ -98,7 +127,7 @@ def rows_to_predict(estimator: Any, X: Matrix) -> Matrix:
     X = sound_sparse(X)
     if _is_plain_sparse(estimator, X) and X.shape[1] == width and X.shape[0] < _FEW_ROWS and np.isfinite(X.data).all():
         return X
-    return validate_data(estimator, X, reset=False, accept_sparse="csr", dtype=NUMERIC_TYPES)
+    return validated(estimator, X, reset=False, accept_sparse="csr", dtype=NUMERIC_TYPES)
 
 
 def _is_plain(estimator: Any, X: Matrix) -> bool:

@@ -13,6 +13,7 @@ from widemargin._core.inputs import as_dense
 from widemargin._core.streams import PathLike, replacing
 from widemargin._core.types import Array, Floats, Matrix
 from widemargin._core.version import __version__
+from widemargin._exports.decisions import Decision, exportable
 from widemargin._exports.plan import TOLERANCE, Plan
 
 # The oldest layout of the file that suits its operators, so that older runtimes read it.
@@ -47,7 +48,7 @@ def export_onnx(model: Any, path: PathLike, X: Matrix) -> None:
     ----------
     model : estimator
         Any of widemargin's with a built-in kernel: alone, as a search's best model, or in a pipeline after
-        scikit-learn's scalers or `SimpleImputer`.
+        scikit-learn's scalers or `SimpleImputer`. It may be calibrated or thresholded by scikit-learn's wrappers.
     path : str or path-like
         The file to write. An existing one is replaced only once the new one has passed its check.
     X : {array-like, sparse matrix} of shape (n_samples, n_features)
@@ -64,27 +65,30 @@ def export_onnx(model: Any, path: PathLike, X: Matrix) -> None:
     >>> X, y = [[0.0], [1.0], [3.0], [4.0]], ["low", "low", "high", "high"]
     >>> export_onnx(SVC().fit(X, y), "model.onnx", X)
     """
-    plan = Plan.of(model)
+    source = exportable(model)
+    plan = source.first if isinstance(source, Decision) else source
     if not hasattr(X, "__getitem__") and not hasattr(X, "tocsr"):
         raise ValueError(f"X must hold some rows of {plan.width} numbers. Got {X!r}.")
     count = max(1, min(_MOST_ROWS, _MOST_ENTRIES // plan.width))
-    write_onnx(plan, path, plan.inputs(X.tocsr()[:count] if hasattr(X, "tocsr") else X[:count]))
+    write_onnx(source, path, plan.inputs(X.tocsr()[:count] if hasattr(X, "tocsr") else X[:count]))
 
 
-def write_onnx(plan: Plan, path: PathLike, rows: Array) -> None:
+def write_onnx(source: Plan | Decision, path: PathLike, rows: Array) -> None:
     onnx, runtime = needed("onnx"), needed("onnxruntime")
-    from widemargin._exports.onnx_graph import OPSET, Graph, labels_of, no_class, outputs_of
+    from widemargin._exports.onnx_graph import OPSET, Graph, decided, labels_of, no_class, outputs_of
 
     def described(name: str, values: Array) -> Any:
         kind = onnx.helper.np_dtype_to_tensor_dtype(values.dtype)
         return onnx.helper.make_tensor_value_info(name, kind, ["rows", *values.shape[1:]])
 
-    graph, expected = Graph(), _answers(plan, rows)
+    if isinstance(source, Decision):
+        plan, expected, outputs = source.first, source.answers(rows), decided(source, graph := Graph(), "X")
+    else:
+        plan, expected, outputs = source, _answers(source, rows), outputs_of(source, graph := Graph(), "X")
     notes: dict[str, Any] = {"inputs": plan.input_names} if plan.input_names else {}
     if "label" in expected:
         expected["label"], notes["no_class"] = expected["label"].astype(labels_of(plan).dtype), no_class(plan).item()
-    outputs = outputs_of(plan, graph, "X")
-    nodes = graph.nodes + [onnx.helper.make_node("Identity", [source], [name]) for name, source in outputs.items()]
+    nodes = graph.nodes + [onnx.helper.make_node("Identity", [node], [name]) for name, node in outputs.items()]
     ends = [described("X", rows)], [described(name, expected[name]) for name in outputs]
     file = onnx.helper.make_model(
         onnx.helper.make_graph(nodes, type(plan.final).__name__, *ends, graph.constants),
@@ -96,7 +100,10 @@ def write_onnx(plan: Plan, path: PathLike, rows: Array) -> None:
     onnx.helper.set_model_props(file, {name: json.dumps(note) for name, note in notes.items()})
     content = file.SerializeToString()
     found = runtime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, {"X": rows})
-    _check(plan, rows, dict(zip(outputs, found, strict=True)), expected)
+    if isinstance(source, Decision):
+        _check_decision(source, dict(zip(outputs, found, strict=True)), expected)
+    else:
+        _check(plan, rows, dict(zip(outputs, found, strict=True)), expected)
     with replacing(path) as stream:
         stream.write(content)
 
@@ -128,6 +135,30 @@ def _answers(plan: Plan, rows: Array) -> dict[str, Array]:
         return answers
 
 
+def _check_decision(decision: Decision, found: dict[str, Array], expected: dict[str, Array]) -> None:
+    threshold = decision.threshold
+    values = expected["probabilities" if threshold is None or threshold.is_probability else "scores"]
+    if threshold is None:
+        leads = np.diff(np.sort(values, axis=1)[:, -2:])[:, 0]
+    else:
+        own = values[:, threshold.positive] if threshold.is_probability else values * (2 * threshold.positive - 1)
+        leads = np.abs(own - threshold.level)
+    for name, wanted in expected.items():
+        if name == "label":
+            is_wrong = (found[name] != wanted) & (leads > 2 * TOLERANCE * max(np.abs(values).max(), 1))
+        else:
+            is_wrong = ~(np.abs(found[name] - wanted) <= TOLERANCE * max(np.abs(wanted).max(), 1))
+        _refuse(name, is_wrong.reshape(len(values), -1).any(axis=1), "Give both of them float64 rows.")
+
+
+def _refuse(name: str, is_wrong: Array, advice: str) -> None:
+    if is_wrong.any():
+        raise ValueError(
+            f"The ONNX file's {name} would differ from the model's on {is_wrong.sum()} of {len(is_wrong)} rows, "
+            f"such as row {is_wrong.argmax()}, so nothing was written. {advice}"
+        )
+
+
 def _check(plan: Plan, rows: Array, found: dict[str, Array], expected: dict[str, Array]) -> None:
     """Where a score is near a tie, the label may go either way, and so may votes and the order of probabilities."""
     model = plan.model
@@ -156,8 +187,4 @@ def _check(plan: Plan, rows: Array, found: dict[str, Array], expected: dict[str,
             errors = np.abs(found[name] - values).reshape(len(rows), -1).max(axis=1)
             is_wrong = ~(errors <= (TOLERANCE if name == "probabilities" else allowed))
             is_wrong &= is_clear | (name != "probabilities" and not plan.shows_votes) | np.isnan(errors)
-        if is_wrong.any():
-            raise ValueError(
-                f"The ONNX file's {name} would differ from the model's on {is_wrong.sum()} of {len(rows)} rows, "
-                f"such as row {is_wrong.argmax()}, so nothing was written. {advice}"
-            )
+        _refuse(name, is_wrong, advice)

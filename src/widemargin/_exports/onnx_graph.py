@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from widemargin._core.inputs import as_dense
 from widemargin._core.types import Array
+from widemargin._exports.decisions import Decision, Member, Sigmoid
 from widemargin._exports.plan import Clip, Fill, Normalize, Plan, Scale
 from widemargin._models.dual_table import pair_of_each_line, pairs_of
 from widemargin._models.links import Link
@@ -114,6 +115,54 @@ def outputs_of(plan: Plan, graph: Graph, rows: str, stops: bool = False) -> dict
         "scores": graph.shaped(shown) if model.has_two_classes or model.rule == Rule.NOVELTY else shown,
     }
     return outputs | ({"probabilities": marked(_probabilities(plan, graph, scores))} if model.link else {})
+
+
+def decided(decision: Decision, graph: Graph, rows: str) -> dict[str, str]:
+    """As `outputs_of`, for a calibrated or thresholded model. NaN in a member's outputs marks a refused row."""
+    own, threshold = [outputs_of(member.plan, graph, rows) for member in decision.members], decision.threshold
+    outputs = {name: value for name, value in own[0].items() if name != "label"}
+    if decision.is_calibrated:
+        shares = (_calibrated(member, graph, each) for member, each in zip(decision.members, own, strict=True))
+        outputs = {"probabilities": graph("Div", reduce(partial(graph, "Add"), shares), float(len(own)))}
+    if threshold is None:
+        values = outputs["probabilities"]
+        winner = graph("ArgMax", values, axis=1, keepdims=1)
+    else:
+        if threshold.is_probability:
+            values = graph.columns(outputs["probabilities"], [threshold.positive])
+        else:
+            values = graph.affine(graph.shaped(outputs["scores"], 1), 2 * threshold.positive - 1, 0)
+        winner = _ones_where(graph, "GreaterOrEqual" if threshold.positive else "Less", values, threshold.level)
+    labels, first = labels_of(decision.first), graph.columns(values, [0])
+    winner = graph.shaped(graph("Where", graph("Equal", first, first), winner, np.int64(len(labels))))
+    return {"label": graph("Gather", np.append(labels, no_class(decision.first)), winner), **outputs}
+
+
+def _calibrated(member: Member, graph: Graph, own: dict[str, str]) -> str:
+    """As `Member.probabilities`."""
+    count = member.plan.model.n_classes
+    values = graph.shaped(own["scores"], count if count > 2 else 1)
+    refused = graph("Mul", graph.columns(values, [0]), 0.0)
+    if member.sharpness is not None:
+        signs = np.ones(1) if count > 2 else np.array([-1.0, 1.0])
+        return graph("Add", graph("Softmax", graph("Mul", values, member.sharpness * signs), axis=1), refused)
+    values = (
+        graph.columns(own["probabilities"], np.arange(count)[-len(member.curves) :])
+        if member.reads_probabilities
+        else values
+    )
+    parts = []
+    for place, curve in enumerate(member.curves):
+        column = graph.columns(values, [place])
+        if isinstance(curve, Sigmoid):
+            parts.append(graph.sigmoid(graph.affine(column, *curve)))
+        else:  # A sum of ramps, of which the last is level.
+            widths, rises = np.diff(curve.x, append=np.inf), np.diff(curve.y, append=curve.y[-1])
+            climbed = graph("Clip", graph("Div", graph("Sub", column, curve.x), widths), 0.0, 1.0)
+            parts.append(graph("Add", graph("MatMul", climbed, rises[:, None]), curve.y[0]))
+    shares = graph("Concat", *([graph("Sub", 1.0, parts[0])] if count == 2 else []), *parts, axis=1)
+    shares = graph("Add", shares, graph.real(graph("Equal", graph.sum(shares, 1), 0.0)))
+    return graph("Add", graph("Div", shares, graph.sum(shares, 1)), refused)
 
 
 def labels_of(plan: Plan) -> Array:

@@ -171,6 +171,17 @@ class Plan:
                     rows = normalize(rows, norm)
         return rows
 
+    def in_own_units(self) -> tuple[Floats, Floats]:
+        """A linear model's weights and intercepts, with the scaling steps taken in."""
+        weights, intercepts = self.model.normals, self.intercepts
+        for step in reversed([step for step in self.steps if isinstance(step, Scale)]):
+            weights, intercepts = weights * step.factor, intercepts - weights @ (step.factor * step.centre)
+        return weights, intercepts
+
+    def fillings(self) -> Floats:
+        """What takes the place of a gap in each input, in its own unit; NaN if nothing does."""
+        return self._unscaled(self.prepared(np.full((1, self.width), np.nan)), self.steps)[0]
+
     def sample_rows(self) -> Floats:
         """Made-up inputs around the model's boundaries, for when the caller gives none."""
         random, model, count = np.random.default_rng(0), self.model, max(2, min(_SAMPLE_ROWS, 2**22 // self.width))
@@ -193,13 +204,13 @@ class Plan:
 
 def best_of(model: Any) -> Any:
     """A search's best model, and anything else as it is."""
-    if not (hasattr(model, "refit") and hasattr(model, "estimator")):
+    if not (hasattr(model, "refit") and hasattr(model, "estimator")) or hasattr(model, "response_method"):
         return model
     check_is_fitted(model)
     if hasattr(model, "best_estimator_"):
-        _check_answers(model)
+        check_answers(model)
         return best_of(model.best_estimator_)
-    if not model.refit and not hasattr(model, "estimator_"):
+    if not model.refit:
         raise ValueError("This search has no best model to export. Fit it with refit=True.")
     return model
 
@@ -208,10 +219,10 @@ def check_own(estimator: Any) -> None:
     if not isinstance(estimator, Estimator):
         raise ValueError(f"Only widemargin's estimators can be exported. Got {estimator!r}.")
     check_is_fitted(estimator)
-    _check_answers(estimator)
+    check_answers(estimator)
 
 
-def _check_answers(model: Any) -> None:
+def check_answers(model: Any) -> None:
     """An export reads the fitted numbers, so it would silently leave out a subclass's own way of answering."""
     for name in _ANSWERS:
         owners = [kind for kind in type(model).__mro__ if name in vars(kind)]
@@ -225,7 +236,7 @@ def _check_answers(model: Any) -> None:
 def flattened(model: Any) -> list[Any]:
     if not isinstance(model := best_of(model), Pipeline):
         return [model]
-    _check_answers(model)
+    check_answers(model)
     return [part for _, step in model.steps if step is not None and step != "passthrough" for part in flattened(step)]
 
 

@@ -71,6 +71,12 @@ _STEPS: dict[str, Layout] = {
     "SimpleImputer": {"statistics_": "filling features"},
     "PCA": {"components_": "real outputs features", "mean_": "real features", "explained_variance_": "real outputs"},
     "TruncatedSVD": {"components_": "real outputs features"},
+    "PolynomialFeatures": {},
+    "SplineTransformer": {},
+    "KBinsDiscretizer": {"n_bins_": "count features", "bin_edges_": "any features"},
+    "PowerTransformer": {"lambdas_": "gappy features"},
+    "QuantileTransformer": {"quantiles_": "gappy quantiles features", "references_": "real quantiles"},
+    "_ConstantPredictor": {},
     "TfidfTransformer": {"idf_?": "real features"},
     **{
         name: {"scores_?": "gappy features", "variances_?": "gappy features", "support_?": "any features"}
@@ -80,6 +86,18 @@ _STEPS: dict[str, Layout] = {
         name: {}
         for name in ("Normalizer", "FunctionTransformer", "ColumnTransformer", "FeatureUnion", *_TEXT, *_ENCODERS)
     },
+}
+_SEARCHES = "PathSearchCV", "GridSearchCV"
+_EXPANDERS = "PolynomialFeatures", "SplineTransformer", "KBinsDiscretizer"
+# The attribute in which each wrapper keeps the model, or the list of models, that it hands its rows to.
+_WRAPPERS = {
+    **dict.fromkeys(
+        ("OneVsRestClassifier", "OneVsOneClassifier", "MultiOutputRegressor", "MultiOutputClassifier"), "estimators_"
+    ),
+    **dict.fromkeys(("FixedThresholdClassifier", "TunedThresholdClassifierCV"), "estimator_"),
+    **dict.fromkeys(("_CalibratedClassifier", "FrozenEstimator"), "estimator"),
+    "CalibratedClassifierCV": "calibrated_classifiers_",
+    "TransformedTargetRegressor": "regressor_",
 }
 # A scaler's flags, and the statistic that each calls for.
 _SWITCHES = {"with_mean": "mean_", "with_std": "scale_", "with_centering": "center_", "with_scaling": "scale_"}
@@ -95,12 +113,14 @@ def check_model(model: Any) -> None:
 def _widths(model: Any) -> tuple[int | None, int | None]:
     """Check a model, and return how many columns it takes and gives. None is as many as it is given."""
     name = type(model).__name__
-    if not isinstance(model, Estimator) and name not in (*_STEPS, "Pipeline", "PathSearchCV"):
+    if not isinstance(model, Estimator) and name not in (*_STEPS, *_WRAPPERS, "Pipeline", *_SEARCHES):
         raise ValueError(f"a {name} stands where a fitted estimator should")
     parts = _Parts(model)
     if name == "Pipeline":
         return _pipeline_widths(parts)
-    if name == "PathSearchCV":
+    if name in _WRAPPERS:
+        return _wrapper_widths(parts)
+    if name in _SEARCHES:
         return _search_widths(parts)
     if "n_features_in_" in parts.values:
         parts.follow({"n_features_in_": NATURAL})
@@ -251,7 +271,7 @@ def _check_step(parts: _Parts) -> None:
         widths = [_widths(step)[1] for _, step in parts.get("transformer_list") if step != "drop"]
         parts.require(None not in widths, "every part must be fitted")
         parts.lengths["outputs"] = sum(filter(None, widths))
-    elif name in ("SimpleImputer", *SELECTORS, *_ENCODERS):  # They drop or add columns.
+    elif name in ("SimpleImputer", *SELECTORS, *_ENCODERS, *_EXPANDERS):  # They drop or add columns.
         if (inner := parts.get("estimator_")) is not None:
             _widths(inner)
         parts.lengths["outputs"] = len(parts.model.get_feature_names_out())
@@ -305,6 +325,17 @@ def _pipeline_widths(parts: _Parts) -> tuple[int | None, int | None]:
             first = takes if first is None and width is None else first
         width = width if gives is None else gives
     return first, width
+
+
+def _wrapper_widths(parts: _Parts) -> tuple[int | None, int | None]:
+    field = _WRAPPERS[name := type(parts.model).__name__]
+    members = parts.get(field) or (parts.get("estimator") if name == "FixedThresholdClassifier" else None)
+    parts.require(members, f"{field} is missing")
+    widths = {_widths(member)[0] for member in (members if isinstance(members, list) else [members])} - {None}
+    parts.require(len(widths) <= 1, "its members take different numbers of columns")
+    if name == "TransformedTargetRegressor":
+        _widths(parts.get("transformer_"))
+    return next(iter(widths), None), None
 
 
 def _search_widths(parts: _Parts) -> tuple[int | None, int | None]:

@@ -33,7 +33,9 @@ def save(model: Any, path: PathLike) -> None:
     model : estimator
         A fitted estimator of widemargin's, a `PathSearchCV`, or a `Pipeline` that ends in one. Its other steps may
         be scikit-learn's scalers, `SimpleImputer`, text vectorizers, `OneHotEncoder`, `OrdinalEncoder`,
-        `ColumnTransformer`, `FeatureUnion`, `PCA`, `TruncatedSVD` and feature selectors.
+        `ColumnTransformer`, `FeatureUnion`, `PCA`, `TruncatedSVD`, `PolynomialFeatures`, `SplineTransformer`,
+        `KBinsDiscretizer` and feature selectors. Any of this may lie inside `CalibratedClassifierCV`, a threshold
+        classifier, `OneVsRestClassifier`, `MultiOutputRegressor`, `TransformedTargetRegressor` or `GridSearchCV`.
     path : str or path-like
         The file to write. An existing one is replaced only once the new one is complete.
 

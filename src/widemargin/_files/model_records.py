@@ -32,6 +32,7 @@ _NAMED = {
     "numpy": (
         *("float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
         *("bool_", "number", "integer", "floating", "object_"),
+        *("log", "log1p", "log2", "log10", "exp", "expm1", "exp2", "sqrt", "square", "cbrt", "sinh", "arcsinh"),
     ),
     "builtins": ("float", "int", "bool", "object", "str"),
     "pandas": ("NA", "NaT"),
@@ -41,7 +42,18 @@ _CLASSES = {
         *("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", "LogisticRegression"),
         *("Perceptron", "LinearDiscriminantAnalysis", "LogisticRegressionCV", "PathSearchCV", "TableEncoder"),
     ),
-    "sklearn.compose": ("ColumnTransformer", "make_column_selector"),
+    "scipy.interpolate": ("BSpline",),
+    "sklearn.calibration": (
+        "CalibratedClassifierCV",
+        "_CalibratedClassifier",
+        "_SigmoidCalibration",
+        "_TemperatureScaling",
+    ),
+    "sklearn.compose": ("ColumnTransformer", "make_column_selector", "TransformedTargetRegressor"),
+    "sklearn.frozen": ("FrozenEstimator",),
+    "sklearn.isotonic": ("IsotonicRegression",),
+    "sklearn.multiclass": ("OneVsRestClassifier", "OneVsOneClassifier", "_ConstantPredictor"),
+    "sklearn.multioutput": ("MultiOutputRegressor", "MultiOutputClassifier"),
     "sklearn.decomposition": ("PCA", "TruncatedSVD"),
     "sklearn.feature_extraction.text": ("CountVectorizer", "HashingVectorizer", "TfidfTransformer", "TfidfVectorizer"),
     "sklearn.feature_selection": SELECTORS,
@@ -49,14 +61,18 @@ _CLASSES = {
     "sklearn.model_selection": (
         *("KFold", "StratifiedKFold", "GroupKFold", "StratifiedGroupKFold"),
         *("ShuffleSplit", "StratifiedShuffleSplit", "LeaveOneOut", "TimeSeriesSplit"),
+        *("RepeatedKFold", "RepeatedStratifiedKFold", "GroupShuffleSplit", "LeaveOneGroupOut", "LeavePGroupsOut"),
+        *("LeavePOut", "PredefinedSplit", "GridSearchCV", "FixedThresholdClassifier", "TunedThresholdClassifierCV"),
     ),
     "sklearn.pipeline": ("Pipeline", "FeatureUnion"),
     "sklearn.preprocessing": (
         *("MaxAbsScaler", "MinMaxScaler", "Normalizer", "RobustScaler", "StandardScaler"),
-        *("OneHotEncoder", "OrdinalEncoder", "FunctionTransformer"),
+        *("OneHotEncoder", "OrdinalEncoder", "FunctionTransformer", "LabelBinarizer"),
+        *("PolynomialFeatures", "SplineTransformer", "KBinsDiscretizer", "PowerTransformer", "QuantileTransformer"),
     ),
 }
-_MODULES = {name: module for module, names in _CLASSES.items() for name in names}
+# A file calls a private class by its name without the underscore.
+_MODULES = {name.lstrip("_"): (module, name) for module, names in _CLASSES.items() for name in names}
 # Where `partial_fit` goes on from, for each of a perceptron's hyperplanes.
 _RUN_FIELDS = ("current", "reported", "visits", "mistakes")
 
@@ -66,11 +82,15 @@ Record = dict[str, Any]
 def listed_class(name: str) -> Any:
     if name not in _MODULES:
         raise ValueError(f"it names the class {name!r}, which this widemargin does not read")
-    return getattr(import_module(_MODULES[name]), name)
+    module, own_name = _MODULES[name]
+    if (kind := getattr(import_module(module), own_name, None)) is None:
+        raise ValueError(f"it holds a {name}, which needs a newer scikit-learn")
+    return kind
 
 
 def is_listed(kind: type) -> bool:
-    return kind.__name__ in _MODULES and listed_class(kind.__name__) is kind
+    module, name = _MODULES.get(kind.__name__.lstrip("_"), ("", ""))
+    return getattr(sys.modules.get(module), name, None) is kind
 
 
 def name_of(value: Any) -> str | None:
@@ -86,7 +106,11 @@ def named(name: str) -> Any:
 
 
 def record_of(instance: Any) -> Record:
-    state, name = vars(instance), type(instance).__name__
+    state, name = dict(vars(instance)), type(instance).__name__.lstrip("_")
+    if name == "BSpline":
+        state = {key: getattr(instance, key) for key in ("t", "c", "k", "extrapolate")}
+    state |= state.pop("cvargs", {})  # Where a repeated splitter keeps n_splits, beside the class that it repeats.
+    state = {key: value for key, value in state.items() if not (key == "cv" and isinstance(value, type))}
     parameters = {key: state[key] for key in inspect.signature(type(instance)).parameters if key in state}
     attributes = {key: value for key, value in state.items() if key not in parameters and not key.startswith("_")}
     record: Record = {"class": name, "parameters": parameters, "attributes": public_state(instance, attributes)}

@@ -8,15 +8,27 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
+from sklearn.metrics import check_scoring
 
 Fields = dict[str, Any]
 
 _VECTORIZERS, _ENCODERS = ("CountVectorizer", "TfidfVectorizer"), ("OneHotEncoder", "OrdinalEncoder")
+# Private attributes that are plain data, under the names that a file has for them.
+_RENAMED = {
+    "TransformedTargetRegressor": {"training_dim_": "_training_dim"},
+    "KBinsDiscretizer": {"encoder_": "_encoder"},
+    "PowerTransformer": {"scaler_": "_scaler"},
+}
+# Attributes that are code. `restore` makes them again from the rest.
+_DERIVED = {"GridSearchCV": "scorer_", "IsotonicRegression": "f_"}
 
 
 def public_state(step: Any, attributes: Fields) -> Fields:
     """A fitted step's attributes, with those that are properties, and without types of scikit-learn's own."""
     name, found = type(step).__name__, dict(attributes)
+    found |= {public: vars(step)[own] for public, own in _RENAMED.get(name, {}).items() if own in vars(step)}
+    found.pop(_DERIVED.get(name, ""), None)
     if name in _VECTORIZERS and "vocabulary_" in found:
         found["vocabulary_"] = {
             term if type(term) is str else str(term): int(column) for term, column in step.vocabulary_.items()
@@ -37,7 +49,19 @@ def public_state(step: Any, attributes: Fields) -> Fields:
 def restore(step: Any, attributes: Fields) -> Fields:
     """Set up a new step's private state, and give the attributes that remain to be set."""
     name, rest = type(step).__name__, dict(attributes)
-    if name == "TfidfVectorizer" and "vocabulary_" in rest:
+    vars(step).update({own: rest.pop(public) for public, own in _RENAMED.get(name, {}).items() if public in rest})
+    if name == "GridSearchCV" and "cv_results_" in rest:
+        scorer = check_scoring(step.estimator, step.scoring)
+        step.scorer_ = getattr(scorer, "_scorers", scorer)
+    elif name == "IsotonicRegression" and "X_thresholds_" in rest:
+        with _meanwhile(step, increasing=bool(rest["increasing_"])):
+            step.fit(rest["X_thresholds_"], rest["y_thresholds_"])
+    elif name == "PolynomialFeatures" and "n_output_features_" in rest:
+        if step.fit(sp.csr_matrix((1, rest["n_features_in_"]))).n_output_features_ != rest["n_output_features_"]:
+            raise ValueError("in its PolynomialFeatures, n_output_features_ does not follow from the degree")
+    elif name == "TunedThresholdClassifierCV" and "best_threshold_" in rest:
+        step._curve_scorer = step._get_curve_scorer()
+    elif name == "TfidfVectorizer" and "vocabulary_" in rest:
         with _meanwhile(step, vocabulary=rest["vocabulary_"], input="content", lowercase=False, stop_words=None):
             step.fit([""])
         if step.use_idf:
@@ -84,7 +108,7 @@ def _fit_categories(encoder: Any, categories: list[Any], infrequent: list[Any] |
 
 
 def _index_columns(whole: Any, attributes: Fields) -> None:
-    """No made-up rows can stand for a data frame, so this is the one place that sets private names."""
+    """No made-up rows can stand for a data frame, so this sets private names."""
     numbers, names = np.arange(attributes["n_features_in_"]), list(attributes.get("feature_names_in_", []))
 
     def positions(columns: Any) -> list[int]:

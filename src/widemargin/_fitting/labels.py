@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from widemargin._core.inputs import is_label_matrix, label_matrix
+from widemargin._core.inputs import from_tensor, is_label_matrix, label_matrix
 from widemargin._core.limits import Limits
 from widemargin._fitting.calibration import calibrate
 from widemargin._fitting.jobs import Outcome
@@ -27,6 +27,7 @@ _MOST_LISTED = 10
 
 def plain_labels(y: Any) -> Any:
     """A 0/1 matrix of nullable or mixed columns as integers, since scikit-learn's metrics take it for objects."""
+    y = from_tensor(y, "y")
     if is_label_matrix(y) and not sp.issparse(y) and np.asarray(y).dtype == object:
         with suppress(ValueError):  # Anything else is for a fit or a metric to take or refuse.
             return label_matrix(y, len(y)).astype(np.int64)

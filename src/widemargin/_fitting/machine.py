@@ -18,6 +18,7 @@ from widemargin._fitting.calibration import calibrate
 from widemargin._fitting.jobs import NoMargin, Outcome, Starts, solve_blocks, solve_kernels, solve_linear
 from widemargin._fitting.kernel_choice import KernelChoice
 from widemargin._fitting.narrowing import Narrowing, is_wide, on_used_columns
+from widemargin._fitting.novelty import one_class_on_blocks
 from widemargin._fitting.pair_tiles import PairTiles
 from widemargin._fitting.pairs import PairTable, held_out_scores
 from widemargin._fitting.recipe import KERNEL_TOL, LINEAR_TOL, Data, Fit, has_labels
@@ -26,6 +27,7 @@ from widemargin._fitting.training import TrainingSet
 from widemargin._models.model import Budget, Model, Rule
 from widemargin._models.support_vectors import copy_rows, kept_rows
 from widemargin._operators.blocks.block_set import BlockSet
+from widemargin._operators.blocks.nystroem import random_rows
 from widemargin._operators.kernels.functions import Kernel
 from widemargin._operators.wide_rows import used_columns
 from widemargin._problems import kernel as kernel_problems
@@ -40,6 +42,8 @@ from widemargin._solvers.records import Start
 _MAX_ROWS_WITH_SUPPORT = 2_000_000
 # The entries of dense weights that pairs on sparse rows hold at a time.
 _WEIGHTS_AT_ONCE = 2**21
+# The rows that set the scale of a one-class fit on landmarks.
+_NOVELTY_SAMPLE = 4000
 
 
 @dataclass(frozen=True)
@@ -218,10 +222,16 @@ class Machine:
             ), {}
         seed = check_random_state(self.random_state or 0).randint(2**31)
         landmarks = blocks.landmarks_of(data, self.kernel, self.n_components, seed)
-        shift, basis = landmarks(landmarks.rows).mean(axis=0) * self.penalty.has_free_intercept, landmarks.basis()
+        is_novelty, basis = self.rule == Rule.NOVELTY, landmarks.basis()
+        shift = landmarks(landmarks.rows).mean(axis=0) * (self.penalty.has_free_intercept or is_novelty)
         mapped, room = data.mapped_by(landmarks.features, shift), self.budget.cache_bytes / 5
-        shards = [blocks.shards_of(mapped, task, loss, self.penalty, threads, room, basis) for task in tasks]
-        outcomes = solve_blocks(shards, limits, f"Nystroem kernel on {len(basis)} rows")
+        approximation = f"Nystroem kernel on {len(basis)} rows"
+        if self.nu is not None and is_novelty:
+            sample = landmarks(random_rows(data, _NOVELTY_SAMPLE, seed + 1)) @ basis
+            outcomes = [one_class_on_blocks(mapped, sample, self.nu, limits, approximation, threads, room, basis)]
+        else:
+            shards = [blocks.shards_of(mapped, task, loss, self.penalty, threads, room, basis) for task in tasks]
+            outcomes = solve_blocks(shards, limits, approximation)
         factors = np.array([each.w for each in outcomes])
         return outcomes, {"kernel": landmarks.kernel, "landmarks": landmarks.rows, "landmark_factors": factors}
 

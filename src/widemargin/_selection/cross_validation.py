@@ -17,7 +17,7 @@ from sklearn.utils import check_random_state, indexable
 
 from widemargin._core.docstrings import documented
 from widemargin._core.errors import warn
-from widemargin._core.inputs import is_label_matrix
+from widemargin._core.inputs import from_tensor, is_label_matrix
 from widemargin._core.types import Array, Floats, Matrix
 from widemargin._estimators.parameters import RULES
 from widemargin._fitting.labels import plain_labels
@@ -223,7 +223,7 @@ def permutation_test_score(
     if not (_stays_here(**arguments) and isinstance(n_permutations, Integral) and n_permutations > 0):
         score, others, _ = model_selection.permutation_test_score(**arguments)
         return score, others, p_value(score, others)
-    scorers, (X, y, groups) = Scoring(estimator, scoring), indexable(X, plain_labels(y), groups)
+    scorers, (X, y, groups) = Scoring(estimator, scoring), indexable(from_tensor(X), plain_labels(y), groups)
     fit_params, split_params = _routed("permutation_test_score", estimator, groups, cv, params, scorers)
     splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
     drawn = permuted_splits(splitter, X, y, groups, int(n_permutations), check_random_state(random_state), split_params)
@@ -265,7 +265,7 @@ def _routed(owner: str, estimator: Any, groups: Any, cv: Any, params: Any, scori
 def _trials(
     owner: str, estimator: Any, X: Matrix, y: Any, groups: Any, cv: Any, params: Any, scoring: Scoring, error_score: Any
 ) -> Trials:
-    X, y, groups = indexable(X, plain_labels(y), groups)
+    X, y, groups = indexable(from_tensor(X), plain_labels(y), groups)
     fit_params, split_params = _routed(owner, estimator, groups, cv, params, scoring)
     splitter = model_selection.check_cv(cv, y, classifier=is_classifier(estimator))
     splits = splits_of(splitter.split(X, y, **split_params), y, count_rows(X) or 0)

@@ -10,16 +10,16 @@ from sklearn import get_config
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
-from sklearn.utils.validation import validate_data
 
 from widemargin._core.docstrings import documented
 from widemargin._core.errors import warn
-from widemargin._core.inputs import NUMERIC_TYPES, row_weights, sound_sparse
+from widemargin._core.inputs import NUMERIC_TYPES, row_weights
 from widemargin._core.types import Array, Floats, Indices, Matrix
 from widemargin._estimators.classifier import Classifier, SparseCoefficients
 from widemargin._estimators.convex import ConvexEstimator
 from widemargin._estimators.logistic import LogisticRegression
 from widemargin._estimators.parameters import COUNT, FLAG, FRACTION, NONE, NOT_NEGATIVE, RULES, Allowed, one_of
+from widemargin._estimators.validation import validated
 from widemargin._fitting.recipe import Recipe
 from widemargin._models.model import Model
 from widemargin._models.term_sizes import term_sizes
@@ -165,7 +165,7 @@ class LogisticRegressionCV(SparseCoefficients, Classifier, ConvexEstimator):
         if is_dask(X):
             raise ValueError("LogisticRegressionCV needs its rows in memory. On Dask, use LogisticRegression.")
         with self._all_or_nothing():
-            X, y = validate_data(self, sound_sparse(X), y, accept_sparse="csr", dtype=NUMERIC_TYPES)
+            X, y = validated(self, X, y, accept_sparse="csr", dtype=NUMERIC_TYPES)
             weight = None if sample_weight is None else row_weights(sample_weight, len(y))
             final, ratios = self._plain(X, y, weight), self._ratios()
             Cs, alphas = self._strengths()

@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 
 from widemargin._core.certificate import Certificate, Status
 from widemargin._core.docstrings import documented
-from widemargin._core.inputs import as_dense, is_label_matrix, label_matrix, row_weights
+from widemargin._core.inputs import as_dense, from_tensor, is_label_matrix, label_matrix, row_weights
 from widemargin._core.threads import serial_blas
 from widemargin._core.types import Floats, Indices, Matrix
 from widemargin._estimators.convex import ConvexEstimator
@@ -112,6 +112,7 @@ def regularization_path(
     """
     if not isinstance(estimator, ConvexEstimator) or not hasattr(estimator, "C"):
         raise ValueError(f"regularization_path needs a widemargin estimator with a parameter C. Got {estimator!r}.")
+    X, y = from_tensor(X), from_tensor(y, "y")
     if Cs is None:
         estimator = clone(estimator).set_params(**without_alpha(estimator))
         Cs = _default_values(clone(estimator), X, y, sample_weight)

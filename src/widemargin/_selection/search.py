@@ -15,7 +15,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from widemargin._core.docstrings import documented
 from widemargin._core.errors import warn
-from widemargin._core.inputs import row_weights
+from widemargin._core.inputs import from_tensor, row_weights
 from widemargin._core.types import Floats, Indices, Matrix
 from widemargin._estimators.convex import ConvexEstimator
 from widemargin._estimators.parameters import FLAG, Allowed, check_parameters, number, one_of
@@ -170,10 +170,13 @@ class PathSearchCV(GridSearchCV):
         final = final_step(self.estimator)[1]
         if y is None and (is_classifier(self.estimator) or is_regressor(self.estimator)):
             raise ValueError("PathSearchCV requires y to be passed, but the target y is None.")
-        X, y, groups = indexable(X, y if y is None or hasattr(y, "__len__") else np.asarray(y), groups)
+        X, y, groups = indexable(
+            *map(from_tensor, (X, y if y is None or hasattr(y, "__len__") else np.asarray(y), groups))
+        )
         y = plain_labels(y)
         if y is not None and not sp.issparse(y) and isinstance(final, ConvexEstimator):
             assert_all_finite(np.asarray(y), input_name="y")
+        sample_weight = from_tensor(sample_weight, "sample_weight")
         scoring, n_rows = Scoring(self.estimator, self.scoring, pads_classes=True), count_rows(X) or len(X)
         if sample_weight is not None and count_rows(sample_weight) is None:  # It must be split with the rows.
             sample_weight = row_weights(sample_weight, n_rows)

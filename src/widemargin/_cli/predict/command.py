@@ -21,6 +21,7 @@ from widemargin._cli.reading.sources import Source, opened
 from widemargin._cli.settings import Reading, Wanted
 from widemargin._core.errors import warn
 from widemargin._core.types import Array, Mask, Matrix
+from widemargin._estimators.base import Estimator
 from widemargin._estimators.parts import model_of, split_model
 from widemargin._estimators.table_encoder import TableEncoder
 from widemargin._files.libsvm_text import label_lists, read_libsvm_data
@@ -85,7 +86,11 @@ def run_predict(model_path: Path, reading: Reading, output: Path | None, wanted:
 def _check_wanted(model: Any, path: Path, wanted: Wanted) -> None:
     if not hasattr(model, "predict"):
         raise ValueError(f"{path} holds a {type(model).__name__}, which does not predict.")
-    fitted = model_of(split_model(model)[1])
+    fitted = model_of(final := split_model(model)[1])
+    has_many_outputs = type(final).__name__.startswith("MultiOutput") or getattr(final, "multilabel_", False)
+    if has_many_outputs or (wanted.explains and not isinstance(final, Estimator)):
+        what = "predict" if has_many_outputs else "--explain"
+        raise ValueError(f"{what} does not take a {type(final).__name__}. Use it in Python, through widemargin.load.")
     if (wanted.probabilities or wanted.threshold is not None) and not hasattr(model, "predict_proba"):
         raise ValueError("This model has no probabilities. Fit it with --probability, or with --model logistic.")
     if wanted.threshold is not None and not (fitted.has_two_classes and 0 <= wanted.threshold <= 1):
