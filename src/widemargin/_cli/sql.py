@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -76,8 +76,8 @@ def query_of(plan: Plan, memo: dict[str, Any], table: str, identifiers: Sequence
     carried = [f"k{place}" for place in range(len(identifiers))]
     first = [*(f"t.{_name(name)} AS {key}" for name, key in zip(identifiers, carried, strict=True)), *texts]
     query = _select(first, f"{'.'.join(map(_name, table.split('.')))} AS t")
-    *stages, last = [cells, [f"{_sum(own)} AS s{k}" for k, own in enumerate(terms)], *_decision(plan, memo)]
-    for depth, stage in enumerate(stages):
+    scores, (*stages, last) = [f"{_sum(own)} AS s{k}" for k, own in enumerate(terms)], list(_decision(plan, memo))
+    for depth, stage in enumerate([cells, scores, *stages]):
         query = _select([*carried, *stage], f"({query}) AS q{depth}")
     named = [f"{key} AS {_name(name)}" for name, key in zip(identifiers, carried, strict=True)]
     return _select([*named, *last], f"({query}) AS scored") + "\n", names
@@ -140,7 +140,7 @@ def _is_among(cell: str, words: Iterable[str]) -> str:
 
 def _category(cell: str, known: list[str], shown: list[str], is_cased: bool, habits: Habits) -> str:
     """A cell's place in `shown`, or -1. SQLite lowers only ASCII, so other letters are listed in their usual cases."""
-    forms = [str] if is_cased else [str, str.lower, str.upper, str.title, str.capitalize]
+    forms: list[Callable[[str], str]] = [str] if is_cased else [str, str.lower, str.upper, str.title, str.capitalize]
     spellings = [form(each) + end for each in known for form in forms for end in ("", ".")] + [*_ANSWERS]
     spellings += [f"{int(each)}{end}" for each in known if each.isascii() and each.isdecimal() for end in ("", ".0")]
     meant = usual_spellings(Counter(spellings), known, str if is_cased else folded, True)

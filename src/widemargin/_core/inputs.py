@@ -33,8 +33,8 @@ def as_dense(X: Matrix) -> Array:
 
 def from_tensor(value: Any, name: str = "X") -> Any:
     """A PyTorch tensor's numbers, in place unless they have 16 bits or fewer. Anything else stays as it is."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, getattr(torch, "Tensor", ())):
+    torch: Any = sys.modules.get("torch")
+    if torch is None or not issubclass(type(value), getattr(torch, "Tensor", ())):
         return value
     if value.device.type != "cpu":
         raise ValueError(f"{name} is a tensor on the device {str(value.device)!r}. Bring it over with {name}.cpu().")

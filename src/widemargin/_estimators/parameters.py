@@ -1,7 +1,6 @@
 """What each parameter may be. A name means the same in every estimator, so its rule stands once."""
 
 import math
-import operator
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from numbers import Integral, Real
@@ -117,7 +116,8 @@ def _numbers(name: str, given: Any, for_none: float) -> Floats:
     with suppress(TypeError, ValueError):
         values = np.array(given, dtype=object)
         if values.ndim <= 1:
-            return np.where(np.frompyfunc(operator.is_, 2, 1)(values, None), for_none, values).astype(np.float64)
+            filled = [for_none if each is None else each for each in values.flat]
+            return np.array(filled, dtype=np.float64).reshape(values.shape)
     raise ValueError(f"{name} must hold numbers, one for each column. Got {given!r}.")
 
 

@@ -57,7 +57,11 @@ class Member(NamedTuple):
                 for curve, own in zip(self.curves, values.T, strict=True)
             ]
         )
-        shares = np.hstack([1 - shares, shares]) if len(self.curves) == 1 else shares + ~shares.any(axis=1)[:, None]
+        shares = (
+            np.hstack([1 - shares, shares])
+            if len(self.curves) == 1
+            else shares + (shares.sum(axis=1, keepdims=True) == 0)
+        )
         return shares / shares.sum(axis=1, keepdims=True)
 
 

@@ -86,8 +86,8 @@ def one_class_on_blocks(
     tight = replace(limits, tol=max(limits.tol * share / 4, _LEAST_GAP))
     found, reach = _in_range(on_all, reach / max(1 - rough.b, _LOWEST), tight)
     proof, scale, error = found.certificate, total / reach, 1e-13 * reach
-    bounds = (Bound(scale**2 * max(2 * reach - each, 0.0), scale**2 * error) for each in (proof.dual, proof.primal))
-    judge = Judge(limits.tol, *bounds) if found.b > -1 or nu == 1 else Judge(limits.tol)
+    high, low = (Bound(scale**2 * max(2 * reach - each, 0.0), scale**2 * error) for each in (proof.dual, proof.primal))
+    judge = Judge(limits.tol, high, low) if found.b > -1 or nu == 1 else Judge(limits.tol)
     w, certificate = scale * found.w, judge.certificate(proof.status, approximation=approximation)
     return Outcome(layout[-1] @ w, scale * (found.b - 1), float(w @ w), certificate, found.rounds, None, np.zeros(0))
 

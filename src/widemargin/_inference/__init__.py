@@ -157,11 +157,10 @@ def _inferred(model: Any, columns: list[str], sums: Sums, level: float, interval
     signs = _infinite_signs(model, names, contrasts @ sums.theta.T.ravel())
     estimates[is_open & (signs != 0)] = math.inf * signs[is_open & (signs != 0)]
     errors_kind = "plain" if sums.scatter is None else "clustered" if sums.n_groups else "robust"
-    tables = (each.reshape(k - 1, -1) if k > 1 else each for each in (estimates, errors, *figures))
+    estimates, errors, p_values, lower, upper = np.reshape([estimates, errors, *figures], (5, *[k - 1] * (k > 1), -1))
     method = "Firth's fit" if is_firth else "maximum likelihood"
-    return Inference(
-        names, *tables, covariance, model.classes_, level, intervals, errors_kind, method, sums.count, notes
-    )  # type: ignore[call-arg,arg-type]
+    about = model.classes_, level, intervals, errors_kind, method, sums.count, notes
+    return Inference(names, estimates, errors, p_values, lower, upper, covariance, *about)
 
 
 def _check_rows(model: Any, sums: Sums, span: Span) -> None:

@@ -98,7 +98,7 @@ def block_sums(model: Any, X: Matrix, y: Any, weight: Any, robust: bool) -> Sums
             gradient=total.gradient + moved @ own.gradient,
             squares=total.squares + moved**2 @ own.squares,
             information=total.information + whole @ own.information @ whole.T,
-            scatter=total.scatter + whole @ own.scatter @ whole.T if robust else None,
+            scatter=total.scatter + whole @ own.scatter @ whole.T if own.scatter is not None else None,
         )
     return total
 
