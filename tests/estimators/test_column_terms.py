@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
@@ -44,6 +45,14 @@ def test_the_optimum_is_reached_certified_and_saved(tmp_path, kind, y, storage):
     wm.save(model, tmp_path / "m.wm")
     assert model.certificate_.status == wm.certify(wm.load(tmp_path / "m.wm"), X, y).status == "optimal"
     assert_allclose(wm.to_sklearn(model).decision_function(X), model.decision_function(X))
+
+
+@pytest.mark.parametrize("kind", [wm.LogisticRegression, wm.LogisticRegressionCV, wm.LinearSVC])
+def test_a_series_in_another_order_is_refused(kind):
+    frame = pd.DataFrame(X, columns=list("abcde"))
+    kind(penalty_factor=pd.Series(FACTOR, frame.columns)).fit(frame, Y)
+    with pytest.raises(ValueError, match="by position"):
+        kind(penalty_factor=pd.Series(FACTOR, frame.columns[::-1])).fit(frame, Y)
 
 
 def test_glum_agrees():

@@ -168,8 +168,41 @@ def test_what_collinearity_leaves_open_is_marked(penalty, extra):
     assert "undetermined" in str(found)
 
 
+@pytest.mark.parametrize("penalty", [None, "firth"])
+def test_powers_of_a_year_are_refused_until_they_are_centred(penalty):
+    year = 1990.0 + GROUPS % 30
+    assert np.isfinite(inferred(np.c_[X, (year[:, None] - 2005) ** [1, 2, 3]], Y, penalty=penalty).p_values).all()
+    with pytest.raises(ValueError, match="Centre a column"):
+        inferred(np.c_[X, year[:, None] ** [1, 2, 3]], Y, penalty=penalty)
+
+
+@pytest.mark.parametrize("seed", [10, 13, 25, 26])
+def test_firths_fit_of_few_rows_finds_the_lower_minimum(seed):
+    random = np.random.default_rng(seed)
+    rows = random.standard_t(2, size=(15, 3))
+    y = rows[:, 0] + 0.3 * random.normal(size=15) > 0
+    others = [minimize(loss, [0, start, 0, 0], (sm.add_constant(rows), y, True)).fun for start in (0, 1, 3)]
+    assert fitted(rows, y, penalty="firth").certificate_.primal <= min(others) + 1e-6
+
+
+def test_a_column_within_one_group_has_no_clustered_error():
+    found = inferred(np.c_[Z, GROUPS == 7, GROUPS % 5 == 3], Y, groups=GROUPS)
+    assert_array_equal(np.isnan(found.p_values), [0, 0, 0, 0, 1, 0])
+    assert "rests on one group" in str(found)
+    with pytest.raises(ValueError, match="counts"):
+        inferred(Z, Y, np.full(400, 1 / 400), groups=GROUPS)
+
+
+def test_separation_on_dask_is_warned_of():
+    rows = pytest.importorskip("dask.array").from_array(np.c_[Z, Y * (GROUPS < 5)], (130, 4))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        wm.LogisticRegression(C=np.inf).fit(rows, Y)
+    assert "separate some rows" in " ".join(str(each.message) for each in caught)
+
+
 def test_complete_separation_leaves_no_number():
     found = inferred(Z, Z[:, 0] > 0)
+    assert_array_equal(found.estimates, [np.nan, np.inf, np.nan, np.nan])
     assert not np.isfinite([getattr(found, name) for name in FIGURES]).any()
     assert np.isfinite(inferred(Z, Z[:, 0] > 0, penalty="firth").upper).all()
 

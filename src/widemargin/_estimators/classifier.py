@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._core.docstrings import documented
-from widemargin._core.inputs import as_dense
+from widemargin._core.inputs import as_dense, from_tensor
 from widemargin._core.types import Floats, Matrix
 from widemargin._estimators.base import Estimator, ModelField
 from widemargin._estimators.blockwise import accuracy_on_dask, blockwise
@@ -117,7 +117,7 @@ class Classifier(ClassifierMixin, Estimator):
         """
         if is_dask(X):
             return accuracy_on_dask(self, X, y, sample_weight)
-        return super().score(X, plain_labels(y), sample_weight)
+        return super().score(X, plain_labels(y), from_tensor(sample_weight, "sample_weight"))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

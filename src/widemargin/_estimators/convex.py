@@ -104,6 +104,7 @@ class ConvexEstimator(Estimator):
             )
         resume = ", or fit again with warm_start=True to go on from here" * can_resume
         advice = fit.advice or _IF_STALLED if worst.status == Status.STALLED else f"Raise {worst.status}{resume}."
+        advice += f" {fit.advice}" * (fit.advice is not None and worst.status != Status.STALLED and not can_resume)
         return (
             f"{type(self).__name__} stopped ({worst.status}) with a gap of {worst.gap:.1e}, short of tol={tol:g}. "
             f"It holds the best model found. {advice}"

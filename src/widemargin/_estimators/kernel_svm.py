@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils.validation import validate_data
 
-from widemargin._core.inputs import as_dense
+from widemargin._core.inputs import as_dense, from_tensor
 from widemargin._core.types import Matrix
 from widemargin._estimators.base import ModelField
 from widemargin._estimators.convex import ConvexEstimator
@@ -66,6 +66,7 @@ class KernelMachine(ConvexEstimator):
 
     def _weighted_rows(self, X: Matrix, y: Any, sample_weight: Any) -> TrainingSet:
         """The caller's own kernel gets the rows as given. For all but a table of numbers, positions stand in."""
+        X = from_tensor(X)
         if not callable(self.kernel) or sp.issparse(X) or is_dask(X):
             return super()._weighted_rows(X, y, sample_weight)
         is_approximate = self._fits_by_blocks
@@ -81,7 +82,7 @@ class KernelMachine(ConvexEstimator):
         return replace(data, X=items)
 
     def _checked(self, X: Matrix) -> Matrix:
-        kernel, rows = self._model.kernel, self._model.support_vectors
+        X, kernel, rows = from_tensor(X), self._model.kernel, self._model.support_vectors
         if kernel is None or kernel.name != "callable" or rows is None or sp.issparse(rows) or sp.issparse(X):
             return super()._checked(X)
         if "feature_names_in_" in vars(self) and isinstance(as_items(X), Labelled):

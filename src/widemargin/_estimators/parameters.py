@@ -95,6 +95,13 @@ def wants_probabilities(estimator: Any) -> bool:
 def column_terms(estimator: Any) -> dict[str, Floats]:
     """`penalty_factor` and `bounds`, as a `Penalty` takes them. Those that change nothing are left out."""
     factor, bounds, terms = estimator.penalty_factor, estimator.bounds, dict[str, Floats]()
+    names = list(getattr(estimator, "feature_names_in_", ()))
+    for given in (factor, *(bounds if isinstance(bounds, tuple | list) else ())):
+        labels = list(given.keys()) if hasattr(given, "iloc") else []
+        if names and labels != names and any(isinstance(label, str) for label in labels):
+            raise ValueError(
+                "penalty_factor and bounds go by position, so order a Series as X's columns: s[X.columns]."
+            )
     if factor is not None:
         terms["factor"] = factor = _numbers("penalty_factor", factor, math.nan)
         if not ((factor >= 0) & (factor < math.inf)).all():

@@ -5,6 +5,7 @@ from typing import Any
 from sklearn.base import RegressorMixin
 
 from widemargin._core.docstrings import documented
+from widemargin._core.inputs import from_tensor
 from widemargin._core.types import Floats, Matrix
 from widemargin._estimators.base import Estimator
 from widemargin._estimators.blockwise import blockwise, r_squared_on_dask
@@ -37,4 +38,5 @@ class Regressor(RegressorMixin, Estimator):
             The fraction of the targets' weighted variance that the predictions account for: 1 if they are exact, and
             negative if they are worse than the mean.
         """
+        y, sample_weight = from_tensor(y, "y"), from_tensor(sample_weight, "sample_weight")
         return r_squared_on_dask(self, X, y, sample_weight) if is_dask(X) else super().score(X, y, sample_weight)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from widemargin._core.errors import SeparationWarning, warn
 from widemargin._core.limits import Limits
 from widemargin._core.threads import thread_count
 from widemargin._core.types import Array, Floats
@@ -24,18 +25,25 @@ from widemargin._models.model import Budget, Model, Rule
 from widemargin._operators.blocks.block_set import BlockSet
 from widemargin._problems.crammer_singer import CrammerSinger
 from widemargin._problems.form import Form
+from widemargin._problems.hessian import mirror
+from widemargin._problems.information import Span
 from widemargin._problems.losses.logistic import LOGISTIC
 from widemargin._problems.margin_loss import loss_on
 from widemargin._problems.passes import evaluate
 from widemargin._problems.penalty import Penalty
 from widemargin._problems.problem import Problem, Problems
 from widemargin._problems.rounding import shifted_intercepts
+from widemargin._problems.shards import Shards
 from widemargin._problems.softmax import JointLoss
 from widemargin._solvers.newton.engine import constant_model
 from widemargin._solvers.records import Start, parameters
 from widemargin._solvers.solve import solve
 
 _IF_SEPARATED = "The unpenalised columns may separate some rows, which a fit in memory would tell. Penalise them."
+_OPEN_ON_BLOCKS = (
+    "The rows leave some unpenalised coefficients open: their columns are collinear, or separate some rows. "
+    "Do not read them as effects. inference marks them, and a fit in memory tells the cause."
+)
 # The model without its penalised columns is found to this gap, in at most so many rounds.
 _NULL_GAP, _NULL_ROUNDS = 1e-9, 30
 
@@ -121,7 +129,10 @@ class Hyperplanes:
         infinite: dict[Any, int] = {}
         if isinstance(data, BlockSet):
             given = self.loss_for(data), self._charged, thread_count(self.budget.n_jobs), blocks.WORKING_BYTES, None
-            outcomes = jobs.solve_blocks([blocks.shards_of(data, task, *given) for task in self.tasks(data)], limits)
+            problems = [blocks.shards_of(data, task, *given) for task in self.tasks(data)]
+            outcomes = jobs.solve_blocks(problems, limits)
+            if self._may_diverge and self.penalty.lower is None and _leaves_some_open(problems[0], outcomes[0]):
+                warn(_OPEN_ON_BLOCKS, SeparationWarning)
         elif not self._may_diverge:
             outcomes = jobs.solve_linear(self._varying(data), self._starts(data, start), limits)
         else:
@@ -176,6 +187,16 @@ class Hyperplanes:
         least = self.smallest_useful_C(data)
         advice = f"The smallest useful C is just above {least:.4g}." if least < math.inf else "No C would change that."
         return f"{remark} {advice}"
+
+
+def _leaves_some_open(shards: Shards, found: jobs.Outcome) -> bool:
+    """Whether the information on the free parameters has vanished along some direction, as against that at zero."""
+    theta = parameters(found.w.T, found.intercept)
+    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], shards.shift, 0.0)
+    at_end, at_zero = (evaluate(shards, each).curvature for each in (theta, 0 * theta))
+    mirror(at_end)
+    is_free = shards.prices.is_unpenalised & (np.arange(theta.shape[1]) >= (theta.shape[1] > 1))
+    return bool(Span.of(at_end, at_zero.diagonal() * is_free.T.ravel()).null.size)
 
 
 def _smallest_useful_factor(problem: Problem[Any]) -> float:

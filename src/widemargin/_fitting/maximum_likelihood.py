@@ -208,6 +208,25 @@ def _separation(problem: Problem[Any], free: Indices, limits: Limits) -> tuple[F
     return whole, ruled_out
 
 
+def must_diverge(problem: Problem[Any], places: Indices) -> Mask:
+    """For some parameters, whether fewer rows can be separated without each. The others only happened to move."""
+
+    def n_separated(own: Problem[Any], free: Indices) -> int:
+        return int(_separation(own, free, Limits(1e-3))[1].sum()) if len(free) else 0
+
+    every, through_origin = np.arange(problem.n_columns), replace(problem.penalty, intercept_scaling=0.0)
+    without = (
+        n_separated(problem, np.delete(every, place))
+        if place < len(every)
+        else n_separated(replace(problem, rows=problem.rows.unshifted(), penalty=through_origin), every)
+        for place in places.tolist()
+    )
+    try:
+        return np.fromiter(without, int) < n_separated(problem, every)
+    except Undecided:
+        return np.zeros(len(places), dtype=bool)
+
+
 def _contrasts(matrix: Matrix, row: Indices, own: Indices, rival: Indices, count: int) -> Matrix:
     """For each row and rival class, the linear form 'own score less the rival's', with class 0's scores fixed at 0."""
     repeated = sp.csr_matrix(matrix)[row]

@@ -14,11 +14,13 @@ from widemargin._core.types import Floats, Matrix
 from widemargin._estimators.logistic import LogisticRegression
 from widemargin._estimators.parameters import FLAG, number, one_of
 from widemargin._estimators.parts import feature_names, final_view, split_model
+from widemargin._fitting.maximum_likelihood import must_diverge
 from widemargin._inference.profiles import profile
 from widemargin._inference.sums import Sums, block_sums, memory_sums
 from widemargin._inference.table import Inference
 from widemargin._operators.blocks.sources import is_dask
 from widemargin._problems.information import Span, check_order
+from widemargin._solvers.separation.collinear import check_conditioning
 
 _RULES = {
     "robust": FLAG,
@@ -29,6 +31,10 @@ _RULES = {
 _SAME_OBJECTIVE, _AT_OPTIMUM = 1e-7, 0.01
 # With fewer groups than this, clustered errors tend to be too small.
 _FEW_GROUPS = 30
+# A robust variance under this share of the plain one is zero but for rounding.
+_VANISHED = 1e-8
+# Up to so many diverging coefficients are each tested for whether they must.
+_MOST_TESTED = 20
 
 
 @documented
@@ -135,6 +141,8 @@ def _inferred(model: Any, columns: list[str], sums: Sums, level: float, interval
     )
     span = Span.of(sums.information, (squares * is_moving).ravel())
     _check_rows(model, sums, span)
+    if span.null.size and sums.problem:
+        check_conditioning(sums.problem.rows, model.fit_intercept, "errors and intervals")
 
     contrasts = _contrasts(sums.shift, k, model.fit_intercept)
     estimates, whitened = contrasts @ sums.theta.T.ravel(), contrasts @ span.basis
@@ -143,10 +151,18 @@ def _inferred(model: Any, columns: list[str], sums: Sums, level: float, interval
     if sums.scatter is not None:
         plain, covariance = covariance.diagonal(), whitened @ (span.basis.T @ sums.scatter @ span.basis) @ whitened.T
         if count := sums.n_groups:
+            if sums.count < max(count, span.basis.shape[1] + 1):
+                raise ValueError(
+                    "sample_weight must hold counts, and these add up to fewer rows than there are groups."
+                )
             covariance *= count / (count - 1) * (sums.count - 1) / max(sums.count - span.basis.shape[1], 1)
             notes += [f"With only {count} groups, these errors may be too small."] * (count < _FEW_GROUPS)
         if is_firth:  # Separated rows have next to no residuals, and would vouch for any estimate.
             np.fill_diagonal(covariance, np.maximum(plain, covariance.diagonal()))
+        is_blind = ~is_open & (covariance.diagonal() < _VANISHED * plain)
+        is_blind |= ~is_open & np.resize(np.append(False, sums.is_confined)[not model.fit_intercept :], len(is_open))
+        notes += ["?: a coefficient that rests on one group, or one row, has no robust error."] * bool(is_blind.any())
+        covariance[is_blind], covariance[:, is_blind] = np.nan, np.nan
     covariance[is_open], covariance[:, is_open], estimates[is_open] = np.nan, np.nan, np.nan
     errors, reach = np.sqrt(covariance.diagonal()), -ndtri((1 - level) / 2)
     figures = np.array([2 * ndtr(-np.abs(estimates) / errors), estimates - reach * errors, estimates + reach * errors])
@@ -155,6 +171,11 @@ def _inferred(model: Any, columns: list[str], sums: Sums, level: float, interval
 
     names = ["intercept"] * bool(model.fit_intercept) + columns
     signs = _infinite_signs(model, names, contrasts @ sums.theta.T.ravel())
+    if sums.problem and k == 1 and len(moved := np.flatnonzero(signs)) > 1:
+        places = (moved - bool(model.fit_intercept)) % width
+        signs[moved] *= must_diverge(sums.problem, places) if len(moved) <= _MOST_TESTED else 0
+    if intervals == "profile" and np.isnan(figures[:, ~is_open]).any():
+        notes.append("?: the likelihood has another peak there, or too little information, so no profile was found.")
     estimates[is_open & (signs != 0)] = math.inf * signs[is_open & (signs != 0)]
     errors_kind = "plain" if sums.scatter is None else "clustered" if sums.n_groups else "robust"
     estimates, errors, p_values, lower, upper = np.reshape([estimates, errors, *figures], (5, *[k - 1] * (k > 1), -1))

@@ -32,7 +32,7 @@ def profile(likelihood: Likelihood, theta: Floats, span: Span, contrast: Floats,
         point = likelihood.evaluate(np.ascontiguousarray(start))
         if point.value < math.inf:
             point, status, _ = likelihood.minimum(point, covariance, contrast)
-        if not point.value < math.inf or status != Status.STATIONARY:
+        if not best.value - _CLOSE < point.value < math.inf or status != Status.STATIONARY:
             return math.nan, math.nan, start
         root = math.sqrt(max(2 * (point.value - best.value), 0.0))
         return root, float(np.vdot(point.gradient, tangent)) / (root or math.nan), point.theta

@@ -12,7 +12,7 @@ from widemargin._certify.match import check_match
 from widemargin._core.inputs import row_weights
 from widemargin._core.limits import Limits
 from widemargin._core.threads import slices_of
-from widemargin._core.types import Floats, Indices, Matrix
+from widemargin._core.types import Floats, Indices, Mask, Matrix
 from widemargin._estimators.validation import block_source
 from widemargin._fitting.firth import firth_likelihood
 from widemargin._fitting.training import TrainingSet
@@ -29,6 +29,7 @@ from widemargin._solvers.records import parameters
 # A profile's fits end within this many standard errors of their optimum, or after so many steps.
 _PROFILE_LIMITS = 1e-4, 200
 _ENTRIES_AT_ONCE = 2**20
+_ROUNDINGS = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,8 @@ class Sums:
     information: Floats
     scatter: Floats | None
     n_groups: int = 0
+    # For each column, whether all its nonzeros lie in one group.
+    is_confined: Mask | bool = False
     problem: Problem[Any] | None = None
     firth: Likelihood | None = None
 
@@ -78,7 +81,7 @@ def memory_sums(model: Any, X: Matrix, y: Any, weight: Any, robust: bool, groups
     )
     if len(distinct) < 2:
         raise ValueError("groups needs at least two different labels.")
-    return replace(_sums(model, data, True, codes), n_groups=len(distinct))
+    return replace(_sums(model, data, True, codes), n_groups=len(distinct), is_confined=_confined(data.rows, codes))
 
 
 def block_sums(model: Any, X: Matrix, y: Any, weight: Any, robust: bool) -> Sums:
@@ -133,6 +136,13 @@ def _sums(model: Any, data: TrainingSet, robust: bool, groups: Indices | None = 
     squares = np.append(rows.column_squares(data.weight), data.weight.sum())
     found = data.total_weight, point.value, point.gradient, squares, information, scatter
     return Sums(theta, rows.shift, *found, problem=problem, firth=firth)
+
+
+def _confined(rows: Operator, groups: Indices) -> Mask:
+    """A column lies in one group if the groups' numbers, weighted by its squares, have no variance."""
+    plain, numbers = rows.unshifted(), groups.astype(np.float64)
+    mass, first, second = (plain.column_squares(numbers**power) for power in range(3))
+    return second * mass - first**2 <= _ROUNDINGS * second * mass
 
 
 def _of_rows(rows: Operator, slopes: Floats, counts: Floats) -> Floats:

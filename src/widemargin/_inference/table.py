@@ -154,7 +154,14 @@ class Inference:
                 continue
             ratio, *ends = (_odds(each[key], each["upper"] - each["lower"]) for key in ("estimate", "lower", "upper"))
             chance = "<0.0001" if each["p_value"] < 1e-4 else f"{each['p_value']:.4f}".replace("nan", "?")
-            yield [label, f"{each['estimate']:.4g}", f"{each['standard_error']:.4g}", chance, ratio, " to ".join(ends)]
+            yield [
+                label,
+                f"{each['estimate']:.4g}",
+                f"{each['standard_error']:.4g}".replace("nan", "?"),
+                chance,
+                ratio,
+                " to ".join(ends),
+            ]
 
     def _footnotes(self) -> list[str]:
         marks = {each["mark"] for each in self._records()}

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.linalg import norm
 
 from widemargin._core.docstrings import documented
-from widemargin._core.inputs import as_dense, describe_bad_row, label_signs, sound_sparse
+from widemargin._core.inputs import as_dense, describe_bad_row, from_tensor, label_signs, sound_sparse
 from widemargin._core.types import Floats, Matrix
 
 _CONVERTED_AT_ONCE = 2**20
@@ -177,7 +177,7 @@ class Hyperplane:
         return label_signs(y, len(scores)) * scores
 
     def _scores(self, X: Matrix) -> Floats:
-        rows = sound_sparse(X) if sp.issparse(X) else np.atleast_2d(X)
+        rows = sound_sparse(X) if sp.issparse(X) else np.atleast_2d(from_tensor(X))
         if rows.dtype.kind not in "biuf":
             rows = rows.astype(np.float64)
         if rows.ndim != 2 or rows.shape[1] != len(self.w):

@@ -18,7 +18,17 @@ from widemargin._core.types import Array, Floats, Indices, Matrix
 from widemargin._estimators.classifier import Classifier, SparseCoefficients
 from widemargin._estimators.convex import ConvexEstimator
 from widemargin._estimators.logistic import LogisticRegression
-from widemargin._estimators.parameters import COUNT, FLAG, FRACTION, NONE, NOT_NEGATIVE, RULES, Allowed, one_of
+from widemargin._estimators.parameters import (
+    COUNT,
+    FLAG,
+    FRACTION,
+    NONE,
+    NOT_NEGATIVE,
+    RULES,
+    Allowed,
+    column_terms,
+    one_of,
+)
 from widemargin._estimators.validation import validated
 from widemargin._fitting.recipe import Recipe
 from widemargin._models.model import Model
@@ -166,6 +176,7 @@ class LogisticRegressionCV(SparseCoefficients, Classifier, ConvexEstimator):
             raise ValueError("LogisticRegressionCV needs its rows in memory. On Dask, use LogisticRegression.")
         with self._all_or_nothing():
             X, y = validated(self, X, y, accept_sparse="csr", dtype=NUMERIC_TYPES)
+            column_terms(self)  # Its trials will not see the columns' names.
             weight = None if sample_weight is None else row_weights(sample_weight, len(y))
             final, ratios = self._plain(X, y, weight), self._ratios()
             Cs, alphas = self._strengths()

@@ -11,6 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.utils import _safe_indexing
 
 from widemargin._core.docstrings import documented
+from widemargin._core.inputs import from_tensor
 from widemargin._core.types import Array, Floats, Mask, Matrix
 from widemargin._estimators.parts import final_view, model_of, split_model
 from widemargin._estimators.perceptron import Perceptron
@@ -67,7 +68,7 @@ def boundary(
         raise ValueError(f"boundary draws a fitted classifier or regressor. Got {model!r}.")
     if model_of(split_model(model)[1]).has_labels:
         raise ValueError("A model of many labels has a boundary for each of them. Fit the label of interest alone.")
-    ax, y, X = canvas.axes(ax), np.ravel(y), X.tocsr() if hasattr(X, "tocsr") else X
+    ax, y, X = canvas.axes(ax), np.ravel(from_tensor(y, "y")), X.tocsr() if hasattr(X, "tocsr") else from_tensor(X)
     if np.shape(X)[0] != len(y):
         raise ValueError(f"X has {np.shape(X)[0]} rows, but y has {len(y)}.")
     shown = canvas.thinned(ax, y if is_classifier(model) else np.zeros(len(y)))

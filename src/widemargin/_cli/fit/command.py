@@ -67,7 +67,9 @@ def run_fit(
             raise ValueError(f"The rows of {source.name} have lists of labels. Use --model linear-svc or logistic.")
         if infers:
             keep_finite(estimator, dataset)
-        fitted = fit_model(estimator, dataset, given, metric, bool(report or metric or roles.group or roles.time))
+        # An effect needs no estimate of predictions, and the cells of a table of counts cannot be held out.
+        estimates = bool(metric or roles.time or (not infers and (report or roles.group)))
+        fitted = fit_model(estimator, dataset, given, metric, estimates)
         summary = {"data": source.name, **summarise(fitted.model, fitted.search, dataset), "seconds": fitted.seconds}
         if fitted.estimate is not None:
             found = fitted.estimate.summary(is_balanced="class_weight" in given)

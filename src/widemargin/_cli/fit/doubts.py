@@ -35,7 +35,7 @@ def doubts(dataset: Dataset, summary: dict[str, Any]) -> Iterator[str]:
     classes = estimate.get("classes", {})
     if missed := [name for name, each in classes.items() if each["precision"] is None and each["rows"]]:
         yield f"In cross-validation the model never predicted {listed(missed)}. --balanced helps rare classes."
-    elif missed := summary.get("never_predicted", []):
+    elif missed := ([] if "inference" in summary else summary.get("never_predicted", [])):
         yield f"The model never predicts {listed(missed)}, even on its training rows. --balanced helps rare classes."
     for name in _giveaways(dataset):
         yield (

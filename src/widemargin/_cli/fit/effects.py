@@ -50,6 +50,9 @@ def effects_of(model: Any, dataset: Dataset, columns: Any) -> Inference:
     found, notes = inference(final, X, dataset.y, sample_weight=dataset.weight, groups=groups), []
     if isinstance(encoder := dataset.encoder or dataset.front, TableEncoder) and encoder.references:
         notes.append(f"Reference levels: {', '.join(map('='.join, encoder.references.items()))}.")
+    if units := dataset.memo.get("habits", {}).get("units"):
+        each = (f"{name} {'100 percentage points' if unit == '%' else f'1 {unit}'}" for name, unit in units.items())
+        notes.append(f"One unit is, for {', '.join(each)}.")
     if dataset.groups:
         notes.append(f"Errors are clustered by {dataset.groups.name}.")
     if any(note.startswith("imputed") for note in dataset.notes):

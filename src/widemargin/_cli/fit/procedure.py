@@ -226,5 +226,5 @@ def _in_the_tables_terms(dataset: Dataset) -> Iterator[None]:
         error.args = (f"{sides}: they overlap, most of all at {places}. Use a finite -C.",)
         raise
     for each in caught:
-        is_numbered = each.category is widemargin.SeparationWarning
+        is_numbered = each.category is widemargin.SeparationWarning or "are collinear" in str(each.message)
         warn(re.sub(r"\bx(\d+)\b", name, str(each.message)) if is_numbered else str(each.message), each.category)

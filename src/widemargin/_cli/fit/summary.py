@@ -195,7 +195,7 @@ def summary_fields(summary: dict[str, Any], with_coefficients: bool = True) -> l
     strongest = [
         f"{each['column']} ({plain(each['spread'], 2)})" for each in summary.get("drivers", [])[:_SHOWN_DRIVERS]
     ]
-    fields.append(("moved most by", ", ".join(strongest).replace("\n", " ")))
+    fields.append(("moved most by", ", ".join(strongest * ("inference" not in summary)).replace("\n", " ")))
     planes = summary.get("hyperplanes", []) if with_coefficients else []
     fields += [
         ("coefficients", _coefficient_lines(plane, _SHOWN_COEFFICIENTS if len(planes) < 4 else 3))

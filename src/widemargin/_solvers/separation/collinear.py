@@ -9,6 +9,8 @@ from scipy.linalg import lapack
 from widemargin._core.inputs import as_dense, single_spacing
 from widemargin._core.types import EPSILON, TINY, Floats, Indices, Mask
 from widemargin._operators import Operator
+from widemargin._problems.hessian import mirror
+from widemargin._problems.information import Span
 from widemargin._solvers.separation.facial_reduction import Standardised, Undecided, null_space
 
 # Past this many columns their matrix of products takes over 400 MB, and none is looked for.
@@ -57,6 +59,17 @@ def collinear_columns(rows: Operator, has_intercept: bool) -> Collinearity:
     b = basis[-1] - (data.centre - rows.shift) @ w if has_intercept else np.zeros(w.shape[1])
     moves_intercept = (np.abs(b - rows.shift @ w) > _ABOVE_NOISE * noise @ np.abs(basis)).any()
     return Collinearity(redundant, np.vstack([w, b]), np.append(is_involved[: width - 1], moves_intercept))
+
+
+def check_conditioning(rows: Operator, has_intercept: bool, purpose: str) -> None:
+    """Refuse columns that are independent, but so barely that their matrix of products has lost some direction."""
+    mirror(gram := rows.bordered_gram(np.ones(len(rows))))
+    rank = Span.of(gram, gram.diagonal() * np.append(np.ones(rows.n_columns), has_intercept)).basis.shape[1]
+    if rank < rows.n_columns + has_intercept - len(collinear_columns(rows, has_intercept).redundant):
+        raise ValueError(
+            f"Some columns are too nearly collinear for {purpose}, as powers of a calendar year are. "
+            "Centre a column before you take its powers or products, or drop one of them."
+        )
 
 
 def are_clearly_independent(rows: Operator, weights: Floats, has_intercept: bool) -> bool:
