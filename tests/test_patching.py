@@ -57,6 +57,7 @@ def test_a_patch_is_undone_everywhere_and_leaves_to_sklearn_alone(python):
 import copy, pickle, joblib, widemargin as wm
 from sklearn import discriminant_analysis, svm
 before = svm.SVC, discriminant_analysis.LinearDiscriminantAnalysis
+earlier = pickle.dumps(before[1]().fit([[0], [1], [3], [4]], [0, 0, 1, 1]))
 def in_worker():
     from sklearn.svm import SVC
     return SVC.__module__
@@ -71,6 +72,7 @@ twins = [wm.to_sklearn(kind().fit(X, y)) for kind in (wm.LinearSVC, wm.LinearDis
 assert all(type(each).__module__.startswith("sklearn") for each in copy.deepcopy(twins))
 assert b"widemargin" not in (stored := pickle.dumps(twins))
 assert [each.predict(X).tolist() for each in pickle.loads(stored)] == [y, y]
+assert type(pickle.loads(earlier)) is type(pickle.loads(stored)[1]) is before[1]
 wm.unpatch_sklearn(); wm.unpatch_sklearn()
 assert (svm.SVC, discriminant_analysis.LinearDiscriminantAnalysis) == before
 assert _stacking.LogisticRegression.__module__.startswith("sklearn")

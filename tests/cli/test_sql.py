@@ -18,7 +18,7 @@ import widemargin as wm
 
 RANDOM, ROWS = np.random.default_rng(0), np.arange(300)
 X, Z = RANDOM.normal(size=(2, 300))
-TOWNS = ["O'Hare", 'The "Mill"', "x'); DROP TABLE data; --", "Łódź", "ŁÓDŹ", "łódź ", None]
+TOWNS = ["O'Hare", 'The "Mill"', "x'); DROP TABLE data; --", "Łódź", "ŁÓDŹ", "łódź ", "İzmir", "Paris\t", None]
 TABLE = pd.DataFrame(
     {
         'dose "mg"; --': np.where(ROWS % 13, (1e4 + 300 * X).round(1), np.nan),
@@ -91,10 +91,11 @@ def test_a_wide_pipeline_its_table_its_keys_and_a_cell_that_is_no_number(command
     frame = pd.DataFrame(RANDOM.normal(size=(20, 1100))).add_prefix("g").where(RANDOM.random((20, 1100)) > 0.05)
     wm.save(model := make_pipeline(StandardScaler(), SimpleImputer(), wm.LinearSVR()).fit(frame, X[:20]), "m.wm")
     command("export", "m.wm", "-o", "m.sql", "--table", "new rows", "--id", 'the "key"')
-    table = frame.assign(**{'the "key"': ROWS[:20], "g0": ["oops", *map(repr, frame.g0[1:])]})
+    slips = ["oops", "1-2", "1.2.3", "2020-01-05", "1e", "1e999"]
+    table = frame.assign(**{'the "key"': ROWS[:20], "g0": [*slips, *map(repr, frame.g0[6:].tolist())]})
     found = scored(engine, table, "new rows")
     assert list(found) == ['the "key"', "prediction", "score"]
-    assert_allclose(found.prediction, [np.nan, *model.predict(frame)[1:]], atol=1e-9)
+    assert_allclose(found.prediction, [*[np.nan] * 6, *model.predict(frame)[6:]], atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +104,7 @@ def test_a_wide_pipeline_its_table_its_keys_and_a_cell_that_is_no_number(command
         ({"price": [f"${each}" for each in ROWS]}, [], "column 'price', whose cells have a unit"),
         ({"note": TARGETS["two"]}, ["--words", "note"], "'note' is free text"),
         ({"t": X, "T": Z}, [], "column 't' from one that differs"),
+        ({"day": np.resize(["01/13/2020", "02/14/2020"], 300)}, ["--text", "day"], "dates in column 'day'"),
         ({}, ["--kernel", "rbf"], "needs a linear model"),
     ],
 )

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
 import widemargin as wm
-from tests.files.wrapped import TWO, VALUES, WRAPPED, X, answers, fitted
+from tests.files.wrapped import THREE, TWO, VALUES, WRAPPED, X, answers, fitted
 
 STORED = Path(__file__).parent / "version_2/wrappers"
 
@@ -31,6 +31,11 @@ def test_files_from_the_lowest_scikit_learn_answer_the_same(name):
     found = answers(wm.load(STORED / f"{name}.wm"))
     for method, expected in json.loads((STORED / "expected.json").read_text())["answers"][name].items():
         assert np.ravel(found[method]).tolist() == pytest.approx(np.ravel(expected).tolist())
+
+
+def test_pairs_of_classes(tmp_path):
+    wm.save(model := OneVsOneClassifier(wm.LinearSVC()).fit(X, THREE), tmp_path / "m.wm")
+    assert answers(wm.load(tmp_path / "m.wm")) == answers(model)
 
 
 def test_code_and_other_libraries_models_are_refused(tmp_path):

@@ -15,12 +15,15 @@ from widemargin._exports.plan import Fill, Plan, Scale
 from widemargin._models.dual_table import pairs_of
 from widemargin._models.model import Rule
 from widemargin._tables.amounts import MISSING, amount_of
+from widemargin._tables.dates import is_date
 from widemargin._tables.habits import Habits
 from widemargin._tables.placeholders import placeholders_beyond
 from widemargin._tables.spellings import answer_of, usual_spellings
 
 # SQLite takes 2,000 columns in a result, and copies a subquery's terms into each place that uses them.
 _MOST_COLUMNS, _MOST_CLASSES = 1900, 30
+# So many of a column's categories are tried as dates.
+_SOME = 3
 # The usual spellings, in lower case, of what the command reads as a gap, as not detected, and as an answer.
 _BLANKS = "-", "--", ".", "n.a.", "none", "missing", "unknown"
 _ERRORS = "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"
@@ -40,6 +43,7 @@ _UNDETECTED = (
     "undetected",
 )
 _ANSWERS = "yes", "y", "true", "t", "1", "1.0", "no", "n", "false", "f", "0", "0.0"
+_SPACES, _DIGITS = " \t\n\xa0", "'0123456789'"
 _NINES = np.outer([-1, 1], 10.0 ** np.arange(2, 8) - 1).ravel()
 _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrstuvwxyz")
 
@@ -47,6 +51,8 @@ _ASCII_LOWER = str.maketrans("ABCDEFGHIJKLMNOPQRSTUVWXYZ", "abcdefghijklmnopqrst
 def query_of(plan: Plan, memo: dict[str, Any], table: str, identifiers: Sequence[str]) -> tuple[str, list[str]]:
     """The query, and the columns that it reads."""
     names, encoder, habits = _checked_columns(plan, Habits.of(memo)), plan.encoder, Habits.of(memo)
+    if taken := next((each for each in identifiers if each.lower() in ("prediction", "score", "probability")), None):
+        raise ValueError(f"--id {taken} would clash with the query's own column of that name.")
     weights, intercepts = plan.in_own_units()
     outputs = encoder.outputs() if encoder else [(name, name) for name in names]
     numeric, fills = encoder.numeric if encoder else names, plan.fillings()
@@ -101,11 +107,16 @@ def _checked_columns(plan: Plan, habits: Habits) -> list[str]:
             )
         if name in habits.twins:
             raise ValueError(f"SQL cannot tell column {name!r} from one that differs only in letter case. Rename it.")
+    for name, known in zip(plan.encoder.categorical, plan.encoder.categories_, strict=True) if plan.encoder else ():
+        if any(is_date(each) and not re.fullmatch(r"\d{4}-\d\d(-\d\d)?", each) for each in known[:_SOME]):
+            raise ValueError(
+                f"SQL cannot match the dates in column {name!r}. Write them as in 2024-12-31, and fit again."
+            )
     return names
 
 
 def _trimmed(name: str) -> str:
-    return f"COALESCE(TRIM(CAST(t.{_name(name)} AS TEXT)), '')"
+    return f"COALESCE(TRIM(CAST(t.{_name(name)} AS TEXT), '{_SPACES}'), '')"
 
 
 def _digits(name: str, habits: Habits) -> str:
@@ -124,11 +135,16 @@ def _reading(cell: str, name: str, habits: Habits, codes: Sequence[float] | None
     cases.append((_is_among(cell, _UNDETECTED), rest or _number(habits.floors[name]) if name in habits.floors else gap))
     for answer in (True, False) if habits.sizes.get(name) == 1 else ():
         cases.append((_is_among(cell, (each for each in _ANSWERS if answer_of(each) is answer)), rest or f"{answer:d}"))
-    cases.append((f"LTRIM({cell}, '0123456789+-.e') <> '' OR LTRIM({cell}, '+-.e') = ''", "NULL"))
+    exponent = f"RTRIM(LTRIM(LTRIM(LTRIM(LTRIM({cell}, '+-'), {_DIGITS}), '.'), {_DIGITS}), {_DIGITS})"
+    slips = (
+        f"RTRIM({cell}, 'e+-') <> {cell} OR LTRIM({cell}, '+-.') LIKE 'e%' OR {cell} LIKE '%..%' OR {cell} LIKE '--%'"
+    )
+    cases.append((f"{exponent} NOT IN ('', 'e', 'e+', 'e-') OR {slips}", "NULL"))
     if codes != [] and name in habits.ranges:
         codes = [*(codes or ()), *placeholders_beyond(_NINES, *habits.ranges[name])]
     codes = [*(codes or ()), *(value for word in habits.missing if not math.isnan(value := amount_of(word).with_point))]
     number = f"CAST({cell} AS DOUBLE PRECISION)"
+    cases.append((f"ABS({number}) > 1e150", "NULL"))
     cases += [(f"{number} IN ({', '.join(map(_number, dict.fromkeys(codes)))})", gap)] * bool(codes)
     return f"CASE{''.join(f' WHEN {test} THEN {result}' for test, result in cases)} ELSE {rest or number} END"
 
@@ -150,6 +166,10 @@ def _category(cell: str, known: list[str], shown: list[str], is_cased: bool, hab
     by_key = {
         (each if is_cased else each.translate(_ASCII_LOWER)).replace("  ", " "): own for each, own in meant.items()
     }
+    for each in known:  # How DuckDB lowers a dotted capital, and how a typed column shows 1.50.
+        by_key.setdefault(each if is_cased else each.replace("İ", "i").lower(), each)
+        if re.fullmatch(r"-?\d*\.\d+", each):
+            by_key.setdefault(repr(float(each)), each)
     for key, category in by_key.items():
         keys.get(category, {})[key] = None
     cases = "".join(f" WHEN {_text(key)} THEN {code}" for code, each in enumerate(shown) for key in keys[each])

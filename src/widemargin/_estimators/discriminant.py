@@ -9,6 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
 from widemargin._core.docstrings import documented
 from widemargin._core.errors import warn
+from widemargin._core.originals import original
 from widemargin._core.types import Floats, Indices, Matrix
 from widemargin._estimators.blockwise import blockwise
 from widemargin._estimators.classifier import Classifier
@@ -109,6 +110,14 @@ class LinearDiscriminantAnalysis(ClassNamePrefixFeaturesOutMixin, TransformerMix
         n_jobs: int | None = None,
     ) -> None:
         self._set_parameters(locals())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Under `patch_sklearn`, a pickle of scikit-learn's class finds ours by its name. It must stay what it was."""
+        if "_sklearn_version" not in state:
+            super().__setstate__(state)
+            return
+        self.__class__, self.__dict__ = original("LinearDiscriminantAnalysis"), {}
+        self.__setstate__(state)
 
     def _fit(self, data: Data) -> None:
         codes, by_columns = range(data.n_classes), isinstance(data, BlockSet)

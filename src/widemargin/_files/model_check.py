@@ -331,7 +331,7 @@ def _wrapper_widths(parts: _Parts) -> tuple[int | None, int | None]:
     field = _WRAPPERS[name := type(parts.model).__name__]
     members = parts.get(field) or (parts.get("estimator") if name == "FixedThresholdClassifier" else None)
     parts.require(members, f"{field} is missing")
-    widths = {_widths(member)[0] for member in (members if isinstance(members, list) else [members])} - {None}
+    widths = {_widths(member)[0] for member in (members if isinstance(members, list | tuple) else [members])} - {None}
     parts.require(len(widths) <= 1, "its members take different numbers of columns")
     if name == "TransformedTargetRegressor":
         _widths(parts.get("transformer_"))

@@ -44,6 +44,10 @@ _MAX_ROWS_WITH_SUPPORT = 2_000_000
 _WEIGHTS_AT_ONCE = 2**21
 # The rows that set the scale of a one-class fit on landmarks.
 _NOVELTY_SAMPLE = 4000
+_IF_FAR_FROM_LANDMARKS = (
+    "Too many rows have almost no features, so do not use it. Use the RBF kernel on standardised columns, with a "
+    "lower gamma or more n_components."
+)
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,8 @@ class Machine:
             answers = self._in_memory(data, loss, limits, start)
         model = self._model(data, answers.fields, loss.C)
         fit = Fit(model, answers.rounds, advice=remarks.advice_if_stalled(self.rule, self.nu, answers))
+        if self.is_approximate and self.rule == Rule.NOVELTY:
+            fit = fit._replace(advice=_IF_FAR_FROM_LANDMARKS)
         if isinstance(data, BlockSet):
             return fit
         remark = None if data.is_trial or self.is_approximate else remarks.degeneracy(model, data, answers, self.nu)

@@ -38,7 +38,7 @@ def read_workbook(path: Path, name: str, sheet: str | None, options: TableOption
         rows: list[list[Any]] = found.to_python(skip_empty_area=False, preserve_errors=True)  # Or #N/A would be empty.
     except CalamineError as error:
         raise ValueError(f"{name} cannot be read as an Excel workbook: {error}.") from None
-    for (top, left), (bottom, _) in found.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in () if content else found.merged_cell_ranges or ():
         for row in rows[top + 1 : bottom + 1] if rows and left < len(rows[0]) else ():
             row[left] = rows[top][left]
 
