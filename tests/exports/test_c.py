@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import widemargin as wm
 from tests.conftest import unavailable
 from tests.exports.models import FOUR, KINDS, X, fitted, scores_of, spoiled
-from widemargin._exports import c_header
+from widemargin._exports import c_model
 from widemargin._files.model_file import write_model
 
 PROGRAM = """
@@ -107,7 +107,7 @@ def test_an_imported_model_breaks_ties_as_in_python(labels, dtype, tmp_path):
 
 
 def test_the_limit_on_size_counts_the_multipliers(tmp_path, monkeypatch):
-    monkeypatch.setattr(c_header, "_MOST_NUMBERS", 2 * X.size)
+    monkeypatch.setattr(c_model, "_MOST_NUMBERS", 2 * X.size)
     wm.export_c(wm.SVC().fit(X, FOUR), tmp_path / "model.h")
     with pytest.raises(ValueError, match="too large"):
         wm.export_c(wm.SVC().fit(X, np.arange(len(X)) % 20), tmp_path / "model.h")

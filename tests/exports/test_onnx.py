@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, TunedThresholdClassifierCV
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -141,8 +142,8 @@ class Contrary(Pipeline):
 @pytest.mark.parametrize(
     ("model", "named"),
     [
-        (TunedThresholdClassifierCV(wm.LogisticRegression(), cv=2), "Only widemargin's"),
-        (TunedThresholdClassifierCV(wm.LogisticRegression(), cv=0.5, refit=False), "Only widemargin's"),
+        (TunedThresholdClassifierCV(LogisticRegression(), cv=2), "Only widemargin's"),
+        (TunedThresholdClassifierCV(LogisticRegression(), cv=0.5, refit=False), "Only widemargin's"),
         (GridSearchCV(wm.LogisticRegression(), {}, cv=2, refit=False), "refit=True"),
         (Contrary([("last", wm.LogisticRegression())]), "its own predict"),
     ],

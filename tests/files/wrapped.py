@@ -32,7 +32,10 @@ WRAPPED = {
     "power": (TransformedTargetRegressor(wm.LinearSVR(), transformer=prepare.PowerTransformer()), VALUES),
     "search": (
         select.GridSearchCV(
-            wm.LinearSVC(), GRID, cv=select.RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0), scoring="f1_macro"
+            wm.LinearSVC(),
+            GRID,
+            cv=select.RepeatedStratifiedKFold(n_splits=2, n_repeats=2, random_state=0),
+            scoring="f1_macro",
         ),
         TWO,
     ),

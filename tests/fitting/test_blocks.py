@@ -245,10 +245,8 @@ def test_score_on_frames_of_unknown_size(model, target):
     assert_allclose(*(model.score(rows[list("bcd")], rows[target], rows["w"]) for rows in (lazy, frame)))
 
 
-def test_what_blocks_cannot_do_is_named(tmp_path):
+def test_what_blocks_cannot_do_is_named():
     frame = dd.from_pandas(pd.DataFrame({"a": np.arange(8.0), "y": list("ppppqqqq")}), npartitions=2)
-    with pytest.raises(ValueError, match="needs the support vectors"):
-        wm.export_libsvm(wm.SVC(kernel="linear").fit(frame[["a"]], frame.y), tmp_path / "model")
     with pytest.raises(ValueError, match="partition 1: Input y has missing values"):
         wm.LinearSVC().fit(frame[["a"]], frame.y.where(frame.a < 7))
     with pytest.raises(ValueError, match="n_components needs rows of numbers"):

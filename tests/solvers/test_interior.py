@@ -9,7 +9,7 @@ from sklearn.preprocessing import normalize
 
 import widemargin as wm
 from tests.cones import joint_optimum, sparse_optimum
-from tests.judges import assert_certified, blobs, clarabel_optimum, noisy_classes
+from tests.judges import assert_certified, blobs, clarabel_optimum, dense, noisy_classes
 from tests.solvers.engines import name_of, only
 from tests.solvers.test_working_sets import assert_stationary
 from widemargin._core.limits import Limits
@@ -109,7 +109,16 @@ def test_nearly_separable_classes_take_few_rounds(kind, C):
         "repeated": np.c_[X, X[:, :300]],
         "sparse": sp.csr_matrix(X * (np.abs(X) > 1.5)),
     }[kind]
-    assert_stationary(wm.LinearSVC(penalty="l1", C=C, max_iter=15).fit(X, y), X, y)
+    model = wm.LinearSVC(penalty="l1", C=C, max_iter=15).fit(X, y)
+    if C < 100:
+        assert_stationary(model, X, y)
+        return
+    # Here the slopes magnify the last digits of the scores by 2 C, so the objective is judged instead.
+    rows = dense(X).astype(float)
+    slack = np.maximum(0, 1 - (2 * y - 1) * (rows @ model.coef_[0] + model.intercept_))
+    optimum = sparse_optimum(rows - rows.mean(axis=0), y, np.full(len(y), C), 1, False)
+    assert model.certificate_.status == "optimal"
+    assert np.abs(model.coef_).sum() + C * slack @ slack <= optimum * (1 + 1e-6)
 
 
 def test_only_a_fit_that_crawls_is_handed_over(used):

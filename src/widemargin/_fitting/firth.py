@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._core.certificate import Certificate, Status
+from widemargin._core.certificate import Status
 from widemargin._core.limits import Limits
 from widemargin._core.types import Floats
 from widemargin._fitting.hyperplanes import Hyperplanes
@@ -18,6 +18,7 @@ from widemargin._fitting.training import TrainingSet
 from widemargin._models.model import Model
 from widemargin._problems.hessian import mirror
 from widemargin._problems.information import Span, check_order
+from widemargin._problems.judge import without_bound
 from widemargin._problems.problem import Problem
 from widemargin._problems.rounding import given_intercepts
 from widemargin._solvers.newton.likelihood import Likelihood
@@ -55,7 +56,7 @@ class Firth(Hyperplanes):
             starts = (likelihood.evaluate(theta) for theta in _starts(problem, likelihood.span, limits))
             ends = [likelihood.minimum(start, start.curvature) for start in starts if start.value < math.inf]
         point, status, rounds = min(ends, key=lambda end: (end[1] != Status.STATIONARY, round(end[0].value, 7)))
-        w, proof = point.theta[:-1], Certificate(float(point.value), -math.inf, status)
+        w, proof = point.theta[:-1], without_bound(point.value, status)
         found = Solution(
             w[:, 0], float(given_intercepts(w, point.theta[-1], problem.shift, 0.0)[0]), None, proof, rounds
         )

@@ -133,6 +133,12 @@ class BatchJudge:
         return [Certificate(high, low, status) if status else None for high, low, status in found]
 
 
+def without_bound(primal: float, status: Status) -> Certificate:
+    """For an objective that is not convex, whose fit can never be called optimal."""
+    assert status != Status.OPTIMAL
+    return Certificate(float(primal), -math.inf, status)
+
+
 def negligible_share(tol: float) -> float:
     """The fraction of an objective by which a measurement of it may err."""
     return _SHARE_FOR_ROUNDING * min(tol, _LOOSEST_MEASUREMENT)
