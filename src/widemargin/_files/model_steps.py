@@ -59,6 +59,8 @@ def restore(step: Any, attributes: Fields) -> Fields:
     elif name == "PolynomialFeatures" and "n_output_features_" in rest:
         if step.fit(sp.csr_matrix((1, rest["n_features_in_"]))).n_output_features_ != rest["n_output_features_"]:
             raise ValueError("in its PolynomialFeatures, n_output_features_ does not follow from the degree")
+    elif name == "SplineTransformer" and "bsplines_" in rest:  # From scikit-learn 1.10 it skips constant columns.
+        step._unique_knot_mask = np.array([np.ptp(each.t) == 0 for each in rest["bsplines_"]])
     elif name == "TunedThresholdClassifierCV" and "best_threshold_" in rest:
         step._curve_scorer = step._get_curve_scorer()
     elif name == "TfidfVectorizer" and "vocabulary_" in rest:
