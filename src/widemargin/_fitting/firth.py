@@ -16,7 +16,6 @@ from widemargin._fitting.maximum_likelihood import collinearity_remark
 from widemargin._fitting.recipe import Data, Fit
 from widemargin._fitting.training import TrainingSet
 from widemargin._models.model import Model
-from widemargin._problems.hessian import mirror
 from widemargin._problems.information import Span, check_order
 from widemargin._problems.judge import without_bound
 from widemargin._problems.problem import Problem
@@ -78,6 +77,5 @@ def _starts(problem: Problem[Any], span: Span, limits: Limits) -> Iterator[Float
 
 def firth_likelihood(problem: Problem[Any], limits: Limits) -> Likelihood:
     """Where columns are collinear, the determinant is taken on their span."""
-    mirror(gram := problem.rows.bordered_gram(problem.loss.weight))
-    sizes = gram.diagonal() * np.append(np.ones(problem.n_columns), problem.penalty.has_intercept)
-    return Likelihood(problem, Span.of(gram, sizes), True, limits)
+    span = Span.of_columns(problem.rows, problem.loss.weight, problem.penalty.has_intercept)
+    return Likelihood(problem, span, True, limits)

@@ -32,11 +32,10 @@ from widemargin._problems.margin_loss import loss_on
 from widemargin._problems.passes import evaluate
 from widemargin._problems.penalty import Penalty
 from widemargin._problems.problem import Problem, Problems
-from widemargin._problems.rounding import shifted_intercepts
 from widemargin._problems.shards import Shards
 from widemargin._problems.softmax import JointLoss
 from widemargin._solvers.newton.engine import constant_model
-from widemargin._solvers.records import Start, parameters
+from widemargin._solvers.records import Start, shifted_parameters
 from widemargin._solvers.solve import solve
 
 _IF_SEPARATED = "The unpenalised columns may separate some rows, which a fit in memory would tell. Penalise them."
@@ -191,8 +190,7 @@ class Hyperplanes:
 
 def _leaves_some_open(shards: Shards, found: jobs.Outcome) -> bool:
     """Whether the information on the free parameters has vanished along some direction, as against that at zero."""
-    theta = parameters(found.w.T, found.intercept)
-    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], shards.shift, 0.0)
+    theta = shifted_parameters(found.w.T, found.intercept, shards.shift)
     at_end, at_zero = (evaluate(shards, each).curvature for each in (theta, 0 * theta))
     mirror(at_end)
     is_free = shards.prices.is_unpenalised & (np.arange(theta.shape[1]) >= (theta.shape[1] > 1))
@@ -207,8 +205,7 @@ def _smallest_useful_factor(problem: Problem[Any]) -> float:
         null = solve(
             replace(problem, penalty=replace(problem.penalty, lower=low, upper=high)), Limits(_NULL_GAP, _NULL_ROUNDS)
         )
-        theta = parameters(null.w, null.b)
-        theta[-1] = shifted_intercepts(theta[:-1], theta[-1], problem.shift, 0.0)
+        theta = shifted_parameters(null.w, null.b, problem.shift)
     slopes = problem.ridge * theta - evaluate(problem, theta).gradient
     is_movable = np.where(slopes > 0, theta < upper, theta > lower) & (l1 > 0)
     steepest = float((np.abs(slopes) * is_movable / np.where(l1 > 0, l1, 1))[:-1].max())

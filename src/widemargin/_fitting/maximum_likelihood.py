@@ -20,9 +20,9 @@ from widemargin._problems.judge import Bound, Judge
 from widemargin._problems.measure import objective
 from widemargin._problems.passes import evaluate
 from widemargin._problems.problem import Problem
-from widemargin._problems.rounding import given_intercepts, shifted_intercepts
+from widemargin._problems.rounding import given_intercepts
 from widemargin._solvers.newton.engine import feasible
-from widemargin._solvers.records import Solution, Start, parameters
+from widemargin._solvers.records import Solution, Start, shifted_parameters
 from widemargin._solvers.separation.collinear import (
     MAX_COLUMNS,
     Collinearity,
@@ -137,9 +137,7 @@ def _codes(loss: Any) -> Indices:
 
 
 def _shifted(problem: Problem[Any], found: Solution) -> Floats:
-    theta = parameters(found.w, found.b)
-    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], problem.shift, 0.0)
-    return theta
+    return shifted_parameters(found.w, found.b, problem.shift)
 
 
 def _moved_to(

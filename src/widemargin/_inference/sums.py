@@ -22,9 +22,8 @@ from widemargin._problems.hessian import mirror
 from widemargin._problems.information import Span, information_at
 from widemargin._problems.passes import evaluate
 from widemargin._problems.problem import Problem
-from widemargin._problems.rounding import shifted_intercepts
 from widemargin._solvers.newton.likelihood import Likelihood
-from widemargin._solvers.records import parameters
+from widemargin._solvers.records import shifted_parameters
 
 # A profile's fits end within this many standard errors of their optimum, or after so many steps.
 _PROFILE_LIMITS = 1e-4, 200
@@ -124,8 +123,7 @@ def _of_block(model: Any, robust: bool, block: RawBlock) -> Sums | None:
 
 def _sums(model: Any, data: TrainingSet, robust: bool, groups: Indices | None = None) -> Sums:
     problem = model._recipe().problems(data)[0]
-    rows, theta = problem.rows, parameters(model._model.normals.T, model.intercept_)
-    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], rows.shift, 0.0)
+    rows, theta = problem.rows, shifted_parameters(model._model.normals.T, model.intercept_, problem.shift)
     point = evaluate(problem, theta, keeps_multipliers=True)
     information, firth, scatter = information_at(problem, point), None, None
     if model.penalty == "firth":

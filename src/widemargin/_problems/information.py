@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widemargin._core.types import Floats
+from widemargin._operators import Operator
 from widemargin._problems.hessian import mirror
 from widemargin._problems.passes import Point, hessian_at
 from widemargin._problems.problem import Problem
@@ -54,6 +55,11 @@ class Span(NamedTuple):
         basis = scales[:, None] * directions[:, is_known] / np.sqrt(values[is_known])
         log_determinant = 2 * np.log(scales).sum() - np.log(values[is_known]).sum()
         return cls(basis, directions[:, ~is_known], scales, float(log_determinant))
+
+    @classmethod
+    def of_columns(cls, rows: Operator, weight: Floats, has_intercept: bool) -> "Span":
+        mirror(gram := rows.bordered_gram(weight))
+        return cls.of(gram, gram.diagonal() * np.append(np.ones(rows.n_columns), has_intercept))
 
     def leaves_open(self, combinations: Any) -> Any:
         """For each row of a matrix of combinations."""

@@ -10,6 +10,7 @@ import numpy as np
 from widemargin._core.certificate import Certificate, relative_gap
 from widemargin._core.limits import Limits
 from widemargin._core.types import Floats
+from widemargin._problems.rounding import shifted_intercepts
 
 # A multiplier that is this share of its bound is on it, but for rounding.
 AT_BOUND = 1 - 1e-9
@@ -113,4 +114,11 @@ def parameters(w: Floats, b: Any) -> Floats:
     """Weights and intercepts in one array, with a column for each hyperplane."""
     theta = np.empty((len(w) + 1, w.size // len(w)))
     theta[:-1], theta[-1] = w.reshape(len(w), -1), b
+    return theta
+
+
+def shifted_parameters(w: Floats, b: Any, shift: Floats, offset: float = 0.0) -> Floats:
+    """The same hyperplanes' parameters for the rows less `shift`."""
+    theta = parameters(w, b)
+    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], shift, offset)
     return theta

@@ -10,10 +10,10 @@ from widemargin._core.types import Floats
 from widemargin._problems.judge import Judge
 from widemargin._problems.measure import measure
 from widemargin._problems.problem import Linear
-from widemargin._problems.rounding import given_intercepts, shifted_intercepts
+from widemargin._problems.rounding import given_intercepts
 from widemargin._solvers.choose import aim_for, choose
 from widemargin._solvers.drive import drive
-from widemargin._solvers.records import Candidate, Solution, Stage, Start, parameters
+from widemargin._solvers.records import Candidate, Solution, Stage, Start, shifted_parameters
 
 
 def solve(
@@ -34,8 +34,8 @@ def solve(
 
 
 def _resumed(problem: Linear, start: Start) -> Candidate:
-    theta = parameters(start.w, start.b)
-    theta[-1] = shifted_intercepts(theta[:-1], theta[-1], problem.shift, problem.offset) * problem.penalty.has_intercept
+    theta = shifted_parameters(start.w, start.b, problem.shift, problem.offset)
+    theta[-1] *= problem.penalty.has_intercept
     return Candidate(theta, start.beta if len(start.beta) else None, start.growth(problem.loss))
 
 

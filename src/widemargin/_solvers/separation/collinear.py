@@ -9,7 +9,6 @@ from scipy.linalg import lapack
 from widemargin._core.inputs import as_dense, single_spacing
 from widemargin._core.types import EPSILON, TINY, Floats, Indices, Mask
 from widemargin._operators import Operator
-from widemargin._problems.hessian import mirror
 from widemargin._problems.information import Span
 from widemargin._solvers.separation.facial_reduction import Standardised, Undecided, null_space
 
@@ -63,8 +62,7 @@ def collinear_columns(rows: Operator, has_intercept: bool) -> Collinearity:
 
 def check_conditioning(rows: Operator, has_intercept: bool, purpose: str) -> None:
     """Refuse columns that are independent, but so barely that their matrix of products has lost some direction."""
-    mirror(gram := rows.bordered_gram(np.ones(len(rows))))
-    rank = Span.of(gram, gram.diagonal() * np.append(np.ones(rows.n_columns), has_intercept)).basis.shape[1]
+    rank = Span.of_columns(rows, np.ones(len(rows)), has_intercept).basis.shape[1]
     if rank < rows.n_columns + has_intercept - len(collinear_columns(rows, has_intercept).redundant):
         raise ValueError(
             f"Some columns are too nearly collinear for {purpose}, as powers of a calendar year are. "
