@@ -293,3 +293,10 @@ def test_the_command_turns_to_firths_fit_under_separation(fit):
     assert fit("--inference")["inference"]["method"] == "maximum likelihood"
     assert fit("--penalty", "firth")["certificate"]["status"] == "stationary"
     assert "Leave out -C" in fit("--inference", "-C", 1, code=1)
+
+
+def test_a_huge_cell_that_is_fitted_with_certainty_is_as_good_as_left_out():
+    rows = Z.copy()
+    rows[0, 0] = 1e7 * (2 * Y[0] - 1)
+    found = wm.inference(wm.LogisticRegression(C=np.inf).fit(rows, Y), rows, Y)
+    assert_allclose(found.standard_errors, sm.Logit(Y[1:], sm.add_constant(Z[1:])).fit(disp=0).bse, rtol=1e-4)

@@ -139,7 +139,11 @@ def _inferred(model: Any, columns: list[str], sums: Sums, level: float, interval
     squares = np.where(
         sums.squares > 0, sums.squares, sums.count * np.append(np.where(sums.shift, sums.shift, 1), 1) ** 2
     )
-    span = Span.of(sums.information, (squares * is_moving).ravel())
+    sizes, diagonal = (squares * is_moving).ravel(), sums.information.diagonal()
+    if sums.problem and model.certificate_.status == Status.OPTIMAL and not model.infinite_coefficients_:
+        # A huge cell that is fitted with certainty swells its column's squares, and adds no information.
+        sizes = np.minimum(sizes, np.where(diagonal > 0, diagonal, np.inf))
+    span = Span.of(sums.information, sizes)
     _check_rows(model, sums, span)
     if span.null.size and sums.problem:
         check_conditioning(sums.problem.rows, model.fit_intercept, "errors and intervals")
