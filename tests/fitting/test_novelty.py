@@ -45,3 +45,13 @@ def test_many_rows_on_dask_are_saved_and_leave_out_their_share(tmp_path):
     model = wm.load(tmp_path / "m.wm")
     assert model.certificate_.status == "optimal"
     assert (model.predict(rows) < 0).mean().compute() == pytest.approx(0.05, abs=0.002)
+
+
+@pytest.mark.parametrize("cell", [1, 30, 1e3, 1e4, 999999])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_huge_cell_leaves_the_share_of_outliers_at_nu(cell, weighted):
+    random = np.random.default_rng(5)
+    rows, weight = random.normal(size=(3000, 4)), random.integers(1, 4, size=3000) if weighted else None
+    rows[7, 1] = cell
+    model = wm.OneClassSVM(nu=0.1, n_components=100).fit(rows, sample_weight=weight)
+    assert np.average(model.predict(rows) < 0, weights=weight) == pytest.approx(0.1, abs=0.01)

@@ -34,6 +34,8 @@ from widemargin._solvers.solve import solve
 _LOWEST, _HIGHEST, _MOST_FITS = 0.05, 1.95, 5
 # The gap to which a sample is fitted, and the least that is asked of any fit.
 _SAMPLE_GAP, _LEAST_GAP = 1e-4, 1e-11
+# Scores that differ by less than this share of rho weigh so little in the objective that its gap does not place rho.
+_LEAST_SPREAD = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +91,21 @@ def one_class_on_blocks(
     high, low = (Bound(scale**2 * max(2 * reach - each, 0.0), scale**2 * error) for each in (proof.dual, proof.primal))
     judge = Judge(limits.tol, high, low) if found.b > -1 or nu == 1 else Judge(limits.tol)
     w, certificate = scale * found.w, judge.certificate(proof.status, approximation=approximation)
-    return Outcome(layout[-1] @ w, scale * (found.b - 1), float(w @ w), certificate, found.rounds, None, np.zeros(0))
+    rho, factors, scores = scale * (1 - found.b), layout[-1] @ w, sample @ w
+    if np.median(np.abs(scores - np.median(scores))) < _LEAST_SPREAD * rho and not limits.out_of_time():
+        rho = _best_rho(on_all(reach), factors, nu)
+    return Outcome(factors, -rho, float(w @ w), certificate, found.rounds, None, np.zeros(0))
+
+
+def _best_rho(problem: Linear, factors: Floats, nu: float) -> float:
+    """The weighted nu-quantile of the scores. It minimises the objective for these factors, so the proof stands."""
+    scores, weight = np.hstack(problem.each(_weighted_scores, factors))
+    mass = np.cumsum(weight[order := np.argsort(scores)])
+    return float(scores[order[np.searchsorted(mass, nu * mass[-1])]])
+
+
+def _weighted_scores(part: Problem[Any], factors: Floats) -> Floats:
+    return np.array([part.rows.exact_scores(factors, 0.0)[0], part.loss.weight])[:, part.loss.target > 0]
 
 
 def _in_range(problem_at: Callable[[float], Linear], reach: float, limits: Limits) -> tuple[Solution, float]:
